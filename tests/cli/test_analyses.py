@@ -1,5 +1,5 @@
 import base64
-from functools import partialmethod
+from functools import partial, partialmethod
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 
 import taxavi as tx
 from taxavi.cli._page import render_page
@@ -98,6 +99,36 @@ def test_names_stay_text_in_the_page():
     scores = {"task": name, "metric": name, "method": name, "value": 1.0, "low": 0.5, "high": 2.0, "versus_model": ""}
     taxa = pd.DataFrame({"prevalence": 0.5, "model_error": 2.0, "baseline_error": 1.0}, [name])
     report = tx.evaluate.Report(name, name, pd.DataFrame([scores]), per_taxon=taxa)
-    page = Page(render_page([report], name, {name: name}))
+    page = Page(render_page([report], name, {name: name}, AnnData(var=pd.DataFrame({"genus": name}, [name]))))
     assert "script" not in dict(page.tags)
-    assert page.text.count(name) == 10
+    assert page.text.count(name) == 11
+
+
+def test_names_stay_text_in_all_that_the_commands_write(run, study, monkeypatch):
+    train = tx.MNLVAE.train
+    monkeypatch.setattr(tx.MNLVAE, "train", lambda model, *_, **__: train(model, 1))
+    starts = ["=1+1", "+A1", "-A1", "@SUM(1)", "<script>"]
+    adata = study.copy()
+    adata.obs_names = [f"{starts[index % 5]} s{index}" for index in range(adata.n_obs)]
+    adata.var_names = [f"{starts[index % 5]} t{index}" for index in range(adata.n_vars)]
+    adata.var = pd.DataFrame({"domain": "=2+2", "genus": "<script>"}, adata.var_names)
+    adata.obs["subject"] = "=" + adata.obs["subject"].astype(str)
+    adata.obs["<script>"] = np.tile(["=a", "=b", "=c"], 16)
+    tx.write(adata, "in.h5ad")
+    series = "in.h5ad --time time --subject subject"
+    assert run(f"impute {series} --save-model m -o impute.csv").status == 0
+    for command in ("denoise", "test --group <script>", "forecast --at=-5"):
+        assert run(f"{command} in.h5ad --model m -o {command.split()[0]}.csv").status == 0
+    for path in Path().glob("*.csv"):
+        cells = pd.read_csv(path, header=None, dtype=str).stack().dropna()
+        words = cells[pd.to_numeric(cells, errors="coerce").isna()]
+        assert not words.str.match(r"\s*[=+\-@]").any()
+        assert {"'=1+1 t0", "<script> t4"} <= set(words)
+        assert words.str.contains("=2+2", regex=False).any()
+    assert list(tx.read("impute.csv").obs_names) == list(adata.obs_names)
+
+    monkeypatch.setattr(tx.evaluate, "leakage", partial(tx.evaluate.leakage, n_shuffles=1))
+    assert run(f"evaluate {series} --group <script> -o report.html").status == 0
+    page = Page(Path("report.html").read_text(encoding="utf-8"))
+    assert "script" not in dict(page.tags)
+    assert "'<script>'" in page.text

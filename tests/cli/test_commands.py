@@ -40,7 +40,8 @@ def test_impute_equals_the_library_and_can_be_repeated_from_its_model(run, saved
     start = "impute table.tsv --metadata meta.tsv --threshold 0.1"
     result = run(f"{start} --covariate arm --covariate time --seed 3 --max-epochs 1 --save-model m -o out.biom")
     assert (result.status, result.out) == (0, "")
-    assert "Training" in result.err
+    assert "Training MbVDiT" in result.log
+    assert "\r" not in result.err  # no progress bar, as this is no terminal
     np.testing.assert_allclose(tx.read("out.biom").X.toarray(), expected, rtol=1e-4)
 
     request.getfixturevalue("no_training")
@@ -115,6 +116,10 @@ def test_forecast_rows_are_labelled_with_their_subject_time_and_taxon(run, study
         ("impute table.tsv -o out.tsv --metadata meta.tsv --subject subject", "no effect"),
         ("impute table.tsv -o out.tsv --collapse genus", "Pass --taxonomy"),
         ("impute table.tsv -o out.tsv --min-prevalence 5", "write 5% as 0.05"),
+        ("impute table.tsv -o out.tsv --exclude nobody", "not 'nobody'"),
+        ("impute table.tsv -o out.tsv --metadata meta.tsv --exclude arm=sham", "no group 'sham'"),
+        ("impute table.tsv -o out.tsv --metadata meta.tsv --exclude arm=control --exclude arm=treated", "no sample"),
+        ("impute table.tsv -o out.tsv --fine-tune old --seed 1", "keeps the seed"),
         ("impute old.tsv -o out.tsv", "Pass --samples rows or --samples columns"),
         ("impute old.tsv -o out.tsv --samples rows", "Too few samples"),
         ("forecast table.tsv --at 1 -o out.tsv", "needs --time and --subject"),
@@ -138,3 +143,15 @@ def test_overwrite_replaces_an_earlier_result(run, saved):
     Path("out.tsv").write_text("old")
     assert run(f"denoise table.tsv --model {saved[1]} -o out.tsv --overwrite").status == 0
     assert tx.read("out.tsv").shape == (48, 16)
+
+
+def test_a_model_that_was_trained_on_a_layer_finds_its_counts_in_any_file(run, study):
+    adata = study.copy()
+    adata.layers["counts"], adata.X = study.X, np.log1p(study.X)
+    model = tx.MbVDiT(adata, layer="counts")
+    model.train(1, enable_progress_bar=False)
+    model.save("m")
+    tx.write(adata, "logged.h5ad")
+    for table in ("logged.h5ad", "table.tsv"):
+        assert run(f"denoise {table} --model m -o out.h5ad --overwrite").status == 0
+        np.testing.assert_allclose(tx.read("out.h5ad").X, model.denoise(), rtol=1e-4)

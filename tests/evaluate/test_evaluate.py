@@ -7,9 +7,11 @@ from mudata import MuData
 from scipy import sparse
 
 import taxavi as tx
-from taxavi.evaluate import _forecast, _leakage
+from taxavi._core.log import logger
+from taxavi.evaluate import _forecast, _imputation, _leakage
 from taxavi.evaluate._series_baselines import Visits
-from taxavi.evaluate._study import Study
+from taxavi.evaluate._study import Study, quiet
+from taxavi.evaluate._verdict import Standing
 
 QUIET = {"enable_progress_bar": False}
 SERIES = {"time_key": "time", "subject_key": "subject"}
@@ -115,3 +117,40 @@ def test_bad_input_is_refused_before_any_fit():
 def test_names_stay_text_in_html():
     table = pd.DataFrame({"shuffle": [0], "analysis": ["<b>"], "findings": [0]})
     assert "<b>" not in tx.evaluate.Report("<b>", "<b>", table)._repr_html_()
+
+
+@pytest.mark.parametrize(("n", "said"), [(500, " Where the model said 55%, the true share was 70%."), (10, "")])
+def test_a_bin_that_is_clearly_off_is_named_though_the_mean_gap_is_small(n, said):
+    curve = pd.DataFrame({"predicted": [0.02, 0.55], "observed": [0.03, 0.7], "n": [100_000, n]})
+    assert _imputation._worst_bin(curve) == said
+
+
+@pytest.mark.parametrize(
+    ("rival", "coverage", "headline", "advice"),
+    [
+        ("worse", 0.9, "better than every", "relied on"),
+        ("better", 0.7, "forecast with the last visit", "too narrow"),
+        ("level", 0.99, "does not show", "wider than"),
+    ],
+)
+def test_the_forecast_verdict_follows_the_scores(rival, coverage, headline, advice):
+    scores = {"task": "t", "metric": "RMSE", "method": ["MNLVAE", "last visit"], "value": 1.0}
+    standing = Standing.of(pd.DataFrame(scores | {"versus_model": ["", rival]}), "t")
+    first, _, last = _forecast._verdict(standing, coverage).splitlines()
+    assert headline in first
+    assert advice in last
+
+
+def test_refits_show_each_warning_once_and_nothing_else(caplog):
+    with quiet():
+        for _ in range(2):
+            logger.info("filled")
+            logger.warning("left out")
+    logger.warning("left out")
+    assert caplog.messages == ["left out", "left out"]
+
+
+def test_the_base_rate_never_sees_the_answer_that_it_is_scored_on():
+    happened, scored = np.eye(4, dtype=bool) & (np.arange(4) < 2), np.eye(4, dtype=bool)  # one cell to a taxon
+    table = _imputation._chances("dropout", np.zeros((4, 4)), happened, scored, np.arange(4)).table
+    assert table.set_index(["metric", "method"])["value"]["Brier", _imputation.BASE_RATE] == 0.25

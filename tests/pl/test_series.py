@@ -68,7 +68,9 @@ def test_contrast_stars_only_what_passes():
             "qvalue": [0.9, 0.003, np.nan, 0.06],
         }
     )
+    table.attrs = {"a": "diet", "b": "chow"}
     ax = tx.pl.contrast(table, show=False)
+    assert ax.images[0].colorbar.ax.get_ylabel().endswith("fold change of diet over chow")
     assert ax.images[0].get_array().tolist() == [[1, -3], [None, 0.1]]
     assert ax.lines[0].get_xydata().tolist() == [[1, 0]]
 
@@ -80,6 +82,15 @@ def test_differential_abundance_fills_only_what_passes():
     assert (found.get_xydata().tolist(), others.get_xydata().tolist()) == ([[-2, 1]], [[1, 0]])
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b"]
     assert ax.get_title() == "1 of 3 taxa differ"
+
+
+def test_differential_abundance_shows_each_of_several_groups():
+    changes = {"log2_fold_change": [3], "log2_fold_change_diet": [3], "log2_fold_change_drug": [-1]}
+    ax = tx.pl.differential_abundance(pd.DataFrame(changes | {"pvalue": 0.01, "qvalue": 0.01}), show=False)
+    drawn = {line.get_color(): line.get_xdata()[0] for line in ax.lines[1:] if len(line.get_xdata())}
+    legend = ax.get_legend()
+    keys = {text.get_text(): key.get_color() for text, key in zip(legend.texts, legend.legend_handles, strict=True)}
+    assert (drawn[keys["diet"]], drawn[keys["drug"]]) == (3, -1)
 
 
 def test_explained_variance_puts_the_total_first():

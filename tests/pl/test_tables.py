@@ -34,7 +34,7 @@ def test_heatmap_shows_the_same_cells_in_the_same_places(adata):
 
 def test_missing_cells_and_empty_samples_are_not_drawn_as_zeros(adata):
     adata.X[0], adata.X[1, 3] = 0, np.nan
-    ax = tx.pl.heatmap(adata, [None], show=False)
+    ax = tx.pl.heatmap(adata, None, show=False)
     assert ax.images[0].get_array().mask.sum() == adata.n_vars + 1
 
 
@@ -83,7 +83,10 @@ def test_names_are_not_read_as_formulas(adata):
     tx.pl.alpha_diversity(adata, groupby="$^$", show=False).figure.draw_without_rendering()
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"layers": "typo"}, "no layer 'typo'"), ({"n_taxa": 0}, "n_taxa")])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"layers": "typo"}, "no layer 'typo'"), ({"layers": []}, "at least one"), ({"n_taxa": 0}, "n_taxa")],
+)
 def test_bad_arguments_are_named(adata, options, cause):
     with pytest.raises(tx.InputError, match=cause):
         tx.pl.heatmap(adata, **options)
@@ -98,6 +101,8 @@ def test_taxon_labels_are_short_and_distinct():
         "f__A; g__Clostridium": (None, None),
         "f__B; g__Clostridium": (None, None),
         "OTU_7": (None, None),
+        "ref_mOTU_v2_0776": ("Dorea", None),
+        "cluster_of_run_seven_0042": ("Dorea", None),
     }
     adata = AnnData(var=pd.DataFrame(list(ranks.values()), list(ranks), ["genus", "species"]))
     assert taxon_labels(ranks, adata) == [
@@ -108,4 +113,6 @@ def test_taxon_labels_are_short_and_distinct():
         "Clostridium [1]",
         "Clostridium [2]",
         "OTU_7",
+        "Dorea (ref_mOTU_v2_0776)",
+        "Dorea (…en_0042)",
     ]

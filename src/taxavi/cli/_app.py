@@ -26,6 +26,12 @@ app = typer.Typer(
 
 # The library's messages give advice in Python's terms.
 _SHELL_TERMS = {
+    r"with pandas\.to_datetime\(format=\.\.\.\)": "in the metadata",
+    r"(list it in continuous_covariate_keys|convert it with pandas\.to_numeric\(\))": "remove the words from it",
+    r"(leave these samples out)\.": r"\1 with --exclude.",
+    r"(is missing for the samples .*\.)$": r"\1 Fill it in, or leave these samples out with --exclude.",
+    r"or set their label to missing": "or leave them out with --exclude",
+    r"taxavi\.pp\.filter_taxa\(\).*": "--min-prevalence.",
     r"\b(samples)='(rows|columns)'": r"--\1 \2",
     r"\b(metadata|taxonomy|tree|rank|format|layer)=(?=[ .,]|$)": r"--\1",
     r"\b(depth|subject|time|batch)_key\b=?": r"--\1",

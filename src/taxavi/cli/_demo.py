@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.impute import KNNImputer, SimpleImputer
 
 import taxavi as tx
+from taxavi.cli._options import shows_progress
 
 N_SAMPLES, N_TAXA, DROPOUT = 300, 100, 0.2
 
@@ -21,7 +22,7 @@ def run_demo(seed: int) -> None:
     )
 
     model = tx.MbVDiT(adata, seed=seed)
-    model.train()
+    model.train(enable_progress_bar=shows_progress())
     results = {**_baselines(observed), "taxavi": model.impute()}
 
     print("\nDistance from the truth (lower is better)")

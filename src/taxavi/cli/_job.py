@@ -6,14 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from anndata import AnnData
+import pandas as pd
 
 import taxavi as tx
-from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.table import get_column, get_matrix
-from taxavi.cli._options import Options
+from taxavi.cli._options import Options, shows_progress
+from taxavi.cli._table import adopt_heading, find_column, number_times, read_table
 from taxavi.io import check_output
 
 if TYPE_CHECKING:
@@ -31,12 +30,14 @@ class Job:
             raise InputError("--fine-tune keeps the seed of its model, so it cannot go with --seed.")
         self.output = _check_result_path(options, suffixes)
         _check_model_path(options)
-        self.adata = _read(options)
+        self.adata = read_table(options)
         self.fields = self._given_fields()
         if options.model or options.fine_tune:
             self._adopt_saved_fields()
-        if "time_key" in self.fields and "subject_key" not in self.fields:
-            raise InputError("--time needs --subject, the column that says whom each sample is from.")
+        if self.is_series:
+            if "subject_key" not in self.fields:
+                raise InputError("--time needs --subject, the column that says whom each sample is from.")
+            number_times(self.adata, self.fields["time_key"])
 
     @property
     def is_series(self) -> bool:
@@ -68,23 +69,16 @@ class Job:
                 model = kind.load_query_data(self.adata, options.fine_tune, **self.model_fields)
             else:
                 model = kind(self.adata, seed=options.seed or 0, **self.model_fields)
-            model.train(options.max_epochs, enable_progress_bar=not options.quiet)
+            logger.info(f"Training {kind.__name__} on {self.adata.n_obs:,} samples and {self.adata.n_vars:,} taxa.")
+            model.train(options.max_epochs, enable_progress_bar=shows_progress(options.quiet))
         if options.save_model:
             model.save(options.save_model, overwrite=options.overwrite)
             logger.info(f"Saved the model in {options.save_model}.")
         return model
 
-    def column(self, name: str) -> Any:
-        """Return a column of the metadata, whatever the letter case of its heading."""
-        if self.adata.obs.columns.empty:
-            raise InputError(f"There is no column {name!r}, as the samples have no metadata. Pass --metadata.")
-        self._adopt_heading(name)
-        return get_column(self.adata, name)
-
-    def _adopt_heading(self, name: str) -> None:
-        alike = [heading for heading in self.adata.obs if heading.casefold() == name.casefold()]
-        if len(alike) == 1:
-            self.adata.obs = self.adata.obs.rename(columns={alike[0]: name})
+    def column(self, name: str) -> pd.Series:
+        """Return a column of the metadata."""
+        return find_column(self.adata, name)
 
     def _given_fields(self) -> dict[str, Any]:
         options = self.options
@@ -100,7 +94,7 @@ class Job:
         saved = self.saved.schema.fields
         keys_of_one = saved.depth_key, saved.time_key, saved.subject_key
         for name in filter(None, (*keys_of_one, *saved.categorical_keys, *saved.continuous_covariate_keys)):
-            self._adopt_heading(name)
+            adopt_heading(self.adata, name)
         if "time_key" in self.fields and saved.time_key is None:
             raise InputError("The saved model is an MbVDiT, which knows no time. Train one with --time and --subject.")
         if saved.layer is not None:  # the model was trained in Python, and will look for its counts there
@@ -140,19 +134,3 @@ def _check_model_path(options: Options) -> None:
     check_output(folder / "model.json" if folder.exists() else folder, suffixes=None)
     if (folder / "model.json").exists() and not options.overwrite:
         raise InputError(f"{folder} already holds a model. Pass --overwrite to replace it.")
-
-
-def _read(options: Options) -> AnnData:
-    adata = tx.read(
-        options.table if len(options.table) > 1 else options.table[0],
-        **{name: getattr(options, name) for name in ("metadata", "taxonomy", "tree", "rank", "samples", "format")},
-    )
-    if options.layer is not None:
-        adata.X = get_matrix(adata, options.layer).copy()
-        adata.uns.pop("log1p", None)
-    adata.uns.pop(keys.SETUP, None)  # the options alone say what the model uses
-    if options.collapse:
-        adata = tx.pp.collapse(adata, options.collapse)
-    if options.min_prevalence:
-        tx.pp.filter_taxa(adata, min_prevalence=options.min_prevalence)
-    return adata

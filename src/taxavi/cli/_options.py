@@ -1,10 +1,16 @@
 """The options that all commands but ``demo`` share."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+
+def shows_progress(quiet: bool = False) -> bool:
+    """Tell whether to draw progress bars, which would only clutter a log file."""
+    return not quiet and sys.stderr.isatty()
 
 
 def _option(metavar: str, text: str, **limits: Any) -> Any:
@@ -30,6 +36,10 @@ class Options:
     samples: Annotated[str | None, _option("rows|columns", "Where the samples are, if the file does not tell.")] = None
     format: Annotated[str | None, _option("NAME", "By default it is told from the content.")] = None
     layer: Annotated[str | None, _option("NAME", "The layer of an .h5ad file that holds the counts.")] = None
+    exclude: Annotated[
+        list[str] | None, _option("SAMPLE", "Leave out a sample, or all with COLUMN=VALUE. Repeatable.")
+    ] = None
+    min_depth: Annotated[float, _option("READS", "Leave out samples with a smaller sum, such as 1000.", min=0)] = 0
     collapse: Annotated[str | None, _option("RANK", "Sum the taxa to a rank, such as genus.")] = None
     min_prevalence: Annotated[float, _option("SHARE", "Leave out taxa seen in fewer samples, such as 0.05.")] = 0
 

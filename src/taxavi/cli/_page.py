@@ -9,15 +9,17 @@ from importlib.metadata import version
 
 import jinja2
 import matplotlib.pyplot as plt
+from anndata import AnnData
 
 from taxavi import pl
+from taxavi._core.taxonomy import get_ranks
 from taxavi.evaluate import Report
 
 N_WORST_TAXA = 15
 
 
-def render_page(reports: Sequence[Report], name: str, facts: dict[str, str]) -> str:
-    """Return the page. ``name`` is the table's, and ``facts`` say how the reports were made."""
+def render_page(reports: Sequence[Report], name: str, facts: dict[str, str], adata: AnnData) -> str:
+    """Return the page. ``name`` is the table's, ``facts`` say how the reports were made, and ``adata`` names taxa."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -26,7 +28,9 @@ def render_page(reports: Sequence[Report], name: str, facts: dict[str, str]) -> 
         lstrip_blocks=True,
     )
     environment.filters["number"] = lambda value: "" if math.isnan(value) else f"{round(value, 10):.3g}"
-    sections = [{"report": report, "figures": list(_figures(report)), "worst": _worst(report)} for report in reports]
+    sections = [
+        {"report": report, "figures": list(_figures(report)), "worst": _worst(report, adata)} for report in reports
+    ]
     return environment.get_template("page.html.jinja").render(
         name=name, facts=facts | {"Version": f"taxavi {version('taxavi')}"}, sections=sections
     )
@@ -52,9 +56,11 @@ def _figures(report: Report) -> Iterator[dict[str, str]]:
             yield {"caption": caption, "data": base64.b64encode(image.getvalue()).decode()}
 
 
-def _worst(report: Report) -> list[tuple]:
+def _worst(report: Report, adata: AnnData) -> list[tuple]:
     """Return the taxa for which the best baseline is furthest ahead."""
     if "model_error" not in report.per_taxon:
         return []
     lead = report.per_taxon["model_error"] - report.per_taxon["baseline_error"]
-    return list(report.per_taxon.loc[lead[lead > 0].nlargest(N_WORST_TAXA).index].itertuples())
+    worst = report.per_taxon.loc[lead[lead > 0].nlargest(N_WORST_TAXA).index]
+    lineages = get_ranks(adata.var.reindex(worst.index))
+    return list(worst.assign(name=[" ".join(row.dropna()[-2:]) for _, row in lineages.iterrows()]).itertuples())

@@ -11,10 +11,12 @@ import taxavi as tx
 from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 from taxavi._core.files import atomic_path
+from taxavi._core.log import logger
 from taxavi._core.table import Matrix
 from taxavi._core.taxonomy import get_ranks
 from taxavi.cli._job import Job
-from taxavi.cli._options import Options
+from taxavi.cli._options import Options, shows_progress
+from taxavi.cli._table import find_value
 from taxavi.io import TABLE_SUFFIXES, TEXT_SUFFIXES, write_frame
 
 
@@ -39,8 +41,7 @@ def write_differences(options: Options, group: str, reference: str | None, indep
     technical = job.fields.get("batch_key"), job.adata.uns.get(keys.COHORT_KEY)
     covariates = [name for name in dict.fromkeys([*technical, *(options.covariate or ())]) if name not in (None, group)]
     subject_key = job.fields.get("subject_key")
-    # A group may be a number or a boolean, and the option is always text.
-    level = next((value for value in job.column(group).dropna().unique() if _spells(reference, value)), reference)
+    level = None if reference is None else find_value(job.column(group), reference)
     _check_design(job, group, level, covariates, subject_key)
     if subject_key is None and not independent and (suspects := likely_subjects(job.adata.obs, job.column(group))):
         raise InputError(
@@ -91,7 +92,7 @@ def write_forecast(options: Options, at: str, interval: float) -> None:
         "mean": future.X.ravel(),
         **{bound: future.layers[bound].ravel() for bound in ("lower", "upper")},
     }
-    write_frame(pd.DataFrame(columns), job.output, index=False)
+    write_frame(pd.DataFrame(columns).join(get_ranks(job.adata.var), on="taxon"), job.output, index=False)
 
 
 def write_report(options: Options, group: str | None) -> None:
@@ -102,7 +103,8 @@ def write_report(options: Options, group: str | None) -> None:
     if group is not None:
         _check_design(job, group, None, [], job.fields.get("subject_key"))
     settings = job.fields | (job.saved.settings if options.model else {"seed": options.seed or 0})
-    arguments = settings | {"enable_progress_bar": not options.quiet}
+    arguments = settings | {"enable_progress_bar": shows_progress(options.quiet)}
+    logger.info("Training on parts of the table, several times over.")
     reports = [(tx.evaluate.forecast if job.is_series else tx.evaluate.imputation)(job.adata, **arguments)]
     if group is not None:
         reports.append(tx.evaluate.leakage(job.adata, group, **arguments))
@@ -113,7 +115,7 @@ def write_report(options: Options, group: str | None) -> None:
         "Settings": ", ".join(f"{name}={value!r}" for name, value in settings.items()),
     }
     name = options.table[0].resolve().name if len(options.table) == 1 else f"{len(options.table):,} profiles"
-    page = render_page(reports, name, facts)
+    page = render_page(reports, name, facts, job.adata)
     with atomic_path(job.output) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
     print(*(report.verdict for report in reports), sep="\n")
@@ -128,9 +130,3 @@ def _check_design(job: Job, group: str, reference: object, covariates: list[str]
     label = job.column(group)
     columns = [job.column(name)[label.notna()] for name in covariates]
     Design.of(label.dropna(), columns, job.column(subject_key)[label.notna()] if subject_key else None, reference)
-
-
-def _spells(text: str | None, value: object) -> bool:
-    if text is None or isinstance(value, str):
-        return False
-    return text.casefold() in (str(value).casefold(), str(value).removesuffix(".0"))

@@ -23,7 +23,7 @@ N_FOLDS = 3
 N_HORIZONS = 5
 N_COMMON_TAXA = 20
 INTERVALS = (0.5, 0.7, 0.9)
-MIN_COVERAGE = 0.85
+MIN_COVERAGE, MAX_COVERAGE = 0.85, 0.97
 SMOOTHING = 0.01  # the share of the mean composition in every forecast, so that a zero has a finite KL
 
 
@@ -141,6 +141,8 @@ def _verdict(standing: Standing, coverage: float) -> str:
         headline = f"The model loses here: forecast with the {standing.rival['method']} instead."
     else:
         headline = "This study does not show that the model forecasts better than a simple baseline."
-    advice = "so they can be relied on" if coverage >= MIN_COVERAGE else "so they are too narrow"
+    advice = "so they can be relied on"
+    if not MIN_COVERAGE <= coverage <= MAX_COVERAGE:
+        advice = "so they are too narrow" if coverage < MIN_COVERAGE else "so they are wider than they need be"
     intervals = f"Its {INTERVALS[-1]:.0%} intervals held {coverage:.0%} of the values of the commonest taxa, {advice}."
     return "\n".join([headline, str(standing), intervals])

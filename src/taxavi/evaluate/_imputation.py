@@ -21,6 +21,7 @@ N_FOLDS = 3
 HIDDEN_SHARE = 0.3
 KEPT_READS = 0.1  # presence is defined by what ten times the depth would find
 MAX_CALIBRATION_ERROR = 0.05
+MAX_BIN_GAP = 0.1
 MIN_MEDIAN_DEPTH = 20
 
 LEVELS, COMPOSITION, FILLING = "hidden values", "composition from a tenth of the reads", "choosing zeros to fill"
@@ -78,7 +79,7 @@ def imputation(
     table, calibration = (pd.concat(frames, ignore_index=True) for frames in zip(hidden, thinned, strict=True))
     per_taxon.insert(0, "prevalence", study.prevalence)
     title = f"{MODEL} on hidden parts of {len(subjects):,} samples and {len(study.taxa):,} taxa"
-    return Report(title, _verdict(table), table, calibration, per_taxon)
+    return Report(title, _verdict(table, calibration), table, calibration, per_taxon)
 
 
 def _folds(subjects: np.ndarray, rng: np.random.Generator) -> list[_Fold]:
@@ -157,15 +158,17 @@ def _thin(
 def _chances(
     quantity: str, chance: np.ndarray, happened: np.ndarray, scored: np.ndarray, subjects: np.ndarray
 ) -> _Part:
-    """Compare chances with each taxon's base rate, which is taken from the answers and so is hard to beat."""
+    """Compare chances with each taxon's base rate, which is taken from the answers in the taxon's other cells."""
     cells, chance, happened = metrics.Cells.where(scored, subjects), chance[scored].clip(0, 1), happened[scored]
-    guesses = {MODEL: chance.astype(float), BASE_RATE: cells.by_taxon(happened, scored.shape[1])[cells.taxon]}
+    hits, n_cells = (np.bincount(cells.taxon, weights)[cells.taxon] for weights in (happened, None))
+    # A cell's own answer gives way to one made-up cell at the overall rate.
+    guesses = {MODEL: chance.astype(float), BASE_RATE: (hits - happened + happened.mean()) / n_cells}
     scores = {name: metrics.chance_scores(guess, happened, cells) for name, guess in guesses.items()}
-    scores[BASE_RATE]["calibration error"] *= np.nan  # zero by construction
+    scores[BASE_RATE]["calibration error"] *= np.nan  # near zero by construction
     return _Part(metrics.tabulate(CHANCES[quantity], scores), metrics.calibration_curve(quantity, chance, happened))
 
 
-def _verdict(table: pd.DataFrame) -> str:
+def _verdict(table: pd.DataFrame, calibration: pd.DataFrame) -> str:
     standings = {task: Standing.of(table, task) for task in table["task"].unique()}
     losses = [task for task, standing in standings.items() if standing.loses and task not in CHANCES.values()]
     if not (Standing.of(table, LEVELS, baselines.OWN_DISTRIBUTION).wins or standings[CHANCES["dropout"]].wins):
@@ -177,12 +180,24 @@ def _verdict(table: pd.DataFrame) -> str:
         headline = f"The model learnt how taxa go together, but it loses to a simple baseline at: {'; '.join(losses)}."
     else:
         headline = "The model learnt how taxa go together, and no simple baseline recovers this table clearly better."
+    curves = dict(iter(calibration.groupby(calibration["quantity"].map(CHANCES))))
     errors = table[(table["method"] == MODEL) & (table["metric"] == "calibration error")].set_index("task")["value"]
 
     def describe(task: str) -> str:
         if task not in errors:
             return str(standings[task])
         advice = "are right on average" if errors[task] <= MAX_CALIBRATION_ERROR else "cannot be relied on here"
-        return f"{standings[task]} The calibration error is {errors[task]:.3f}, so the chances {advice}."
+        mean_gap = f"The calibration error is {errors[task]:.3f}, so the chances {advice}."
+        return f"{standings[task]} {mean_gap}{_worst_bin(curves[task])}"
 
     return "\n".join([headline, *map(describe, standings)])
+
+
+def _worst_bin(curve: pd.DataFrame) -> str:
+    """Name the bin that is clearly furthest off. The mean gap hides it, since most zeros lie in the lowest bin."""
+    gap = (curve["observed"] - curve["predicted"]).abs()
+    gap = gap[(gap > MAX_BIN_GAP) & (gap > 3 * np.sqrt(curve["predicted"] * (1 - curve["predicted"]) / curve["n"]))]
+    if gap.empty:
+        return ""
+    worst = curve.loc[gap.idxmax()]
+    return f" Where the model said {worst['predicted']:.0%}, the true share was {worst['observed']:.0%}."

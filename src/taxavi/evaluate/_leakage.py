@@ -86,7 +86,7 @@ def leakage(
     hits = pd.concat(found, keys=range(n_shuffles), names=["shuffle", "taxon"])
     table = hits.groupby("shuffle").sum().reset_index().melt("shuffle", var_name="analysis", value_name="findings")
     per_taxon = hits.groupby("taxon").mean().set_axis(study.taxa)
-    title = f"{study.kind.__name__} given {n_shuffles:,} shuffles of {key!r}, with {len(study.taxa):,} taxa"
+    title = f"{study.kind.__name__} given {key!r} shuffled, with {len(study.taxa):,} taxa"
     return Report(title, _verdict(table), table, per_taxon=per_taxon)
 
 
@@ -138,4 +138,7 @@ def _verdict(table: pd.DataFrame) -> str:
         f"False findings of {name}: in {(counts > 0).sum()} of {len(counts)} shuffles (at most {counts.max():,})."
         for name, counts in findings
     ]
-    return "\n".join([headline, *lines])
+    caveat = (
+        "Shuffling also evens out the groups' depths, so for the real label use differential_abundance() in any case."
+    )
+    return "\n".join([headline, *lines] + [caveat] * (POOLED not in leaking))

@@ -81,10 +81,16 @@ class Study(Generic[Model]):
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Hold back what the refits log, which is about altered tables and would mislead."""
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
+    """Hold back what the refits log, which is about altered tables and would mislead. Show each warning once."""
+    seen: set[str] = set()
+
+    def is_new_warning(record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return is_new and record.levelno >= logging.WARNING
+
+    logger.addFilter(is_new_warning)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logger.removeFilter(is_new_warning)

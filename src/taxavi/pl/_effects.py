@@ -5,14 +5,17 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from taxavi._core.errors import InputError
 from taxavi.pl._figure import (
     AREA_COLOURS,
     BLUE,
+    COLOURS,
     GREY,
     LIGHT_GREY,
+    MARKERS,
     Drawn,
     Panels,
     finish,
@@ -21,10 +24,10 @@ from taxavi.pl._figure import (
     require_columns,
     side_legend,
 )
-from taxavi.pl._labels import taxon_labels
+from taxavi.pl._labels import plain, taxon_labels
 from taxavi.pl._samples import get_times
 
-FOLD_CHANGE = r"$\log_2$ fold change"
+GROUP_PREFIX = "log2_fold_change_"
 
 
 def differential_abundance(
@@ -37,6 +40,9 @@ def differential_abundance(
     show: bool | None = None,
 ) -> Drawn:
     """Plot the fold changes of the taxa with the smallest p-values. Only those that pass ``alpha`` are filled.
+
+    With more than two groups, each group's change from the reference has its own marker, and the q-value is for any
+    difference.
 
     Parameters
     ----------
@@ -60,18 +66,25 @@ def differential_abundance(
     require_columns(table, ["log2_fold_change", "pvalue", "qvalue"], "tl.differential_abundance")
     top = _smallest(table["pvalue"].where(table["log2_fold_change"].notna()), n_taxa)
     shown = table.loc[top].sort_values("log2_fold_change", ascending=False)
-    (panel,) = axes = get_panels(ax, size=(4, _height(len(shown))), margin=3.5)
+    (panel,) = axes = get_panels(ax, size=(4, _height(len(shown))), margin=4)
     rows, is_found = np.arange(len(shown)), (shown["qvalue"] < alpha).to_numpy()
     panel.axvline(0, color=GREY, linewidth=0.8)
-    panel.hlines(rows, 0, shown["log2_fold_change"], color=LIGHT_GREY, zorder=0)
-    points = [
-        panel.plot(shown["log2_fold_change"][chosen], rows[chosen], "o", color=BLUE, markerfacecolor=fill)[0]
-        for chosen, fill in ((is_found, BLUE), (~is_found, "white"))
-    ]
+    by_group = shown.filter(regex=f"^{GROUP_PREFIX}")
+    changes = shown[["log2_fold_change"]] if by_group.columns.empty else by_group
+    panel.hlines(rows, changes.min(axis=1).clip(upper=0), changes.max(axis=1).clip(lower=0), LIGHT_GREY, zorder=0)
+    keys = {}
+    for column, colour, marker in zip(changes, cycle(COLOURS), cycle(MARKERS), strict=False):
+        for chosen, fill in ((is_found, colour), (~is_found, "white")):
+            panel.plot(changes[column][chosen], rows[chosen], marker, color=colour, markerfacecolor=fill)
+        if column in by_group:
+            keys[column.removeprefix(GROUP_PREFIX)] = Line2D([], [], color=colour, marker=marker, linestyle="")
+    colour = GREY if keys else BLUE
+    for label, fill in ((f"q < {alpha:g}", colour), (f"q ≥ {alpha:g}", "white")):
+        keys[label] = Line2D([], [], color=colour, marker="o", markerfacecolor=fill, linestyle="")
     name_rows(panel, taxon_labels(shown.index, adata))
-    panel.set_xlabel(FOLD_CHANGE)
+    panel.set_xlabel(_fold_change(table.attrs.get("reference")))
     panel.set_title(f"{(table['qvalue'] < alpha).sum():,} of {len(table):,} taxa differ", fontsize="medium")
-    side_legend(panel, points, [f"q < {alpha:g}", f"q ≥ {alpha:g}"], framed=True)
+    side_legend(panel, list(keys.values()), list(keys), framed=True)
     return finish(axes, ax, show)
 
 
@@ -114,7 +127,7 @@ def contrast(
     name_rows(panel, taxon_labels(taxa, adata))
     panel.set_xlabel("Time")
     panel.set_title(f"★ q < {alpha:g}", fontsize="medium")
-    panel.figure.colorbar(image, ax=panel, label=FOLD_CHANGE)
+    panel.figure.colorbar(image, ax=panel, label=_fold_change(table.attrs.get("b"), table.attrs.get("a")))
     return finish(axes, ax, show)
 
 
@@ -152,6 +165,12 @@ def _smallest(values: pd.Series, n_taxa: int) -> pd.Index:
     if n_taxa < 1 or values.isna().all():
         raise InputError("There is nothing to plot: n_taxa is below 1, or no taxon has a result.")
     return values.dropna().nsmallest(n_taxa).index
+
+
+def _fold_change(reference: object, group: object = None) -> str:
+    """Name the axis, with the direction of the comparison if the table records it."""
+    direction = "" if reference is None else f"{'' if group is None else f' of {group}'} over {reference}"
+    return rf"$\log_2$ fold change{plain(direction)}"
 
 
 def _height(n_rows: int) -> float:

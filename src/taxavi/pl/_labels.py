@@ -1,5 +1,6 @@
 """Names that fit on an axis."""
 
+import re
 from collections.abc import Iterable
 
 import pandas as pd
@@ -8,7 +9,9 @@ from anndata import AnnData
 from taxavi._core.taxonomy import get_ranks, split_lineage, split_prefix
 
 MAX_LENGTH = 42
-ID_LENGTH = 8
+MAX_NAME_LENGTH = 31  # before an ID
+MAX_ID_LENGTH = 17
+HASH_LENGTH = 8
 
 
 def plain(text: object) -> str:
@@ -31,8 +34,15 @@ def _label(taxon: str, ranks: pd.Series) -> str:
     if label != taxon:
         label = label.replace("_", " ")
     elif len(ranks) and not any(name in taxon for name in ranks):
-        return f"{_shorten(_last_name(list(ranks)), MAX_LENGTH - ID_LENGTH - 3)} ({_shorten(taxon, ID_LENGTH)})"
+        return f"{_shorten(_last_name(list(ranks)), MAX_NAME_LENGTH)} ({_short_id(taxon)})"
     return _shorten(label, MAX_LENGTH)
+
+
+def _short_id(taxon: str) -> str:
+    """Keep what tells an ID from the others: the start of a hash, and the end of anything else."""
+    if len(taxon) <= MAX_ID_LENGTH:
+        return taxon
+    return _shorten(taxon, HASH_LENGTH) if re.fullmatch("[0-9a-f]+", taxon) else f"…{taxon[1 - HASH_LENGTH :]}"
 
 
 def _last_name(names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Abundances over time."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from taxavi.pl._labels import plain, taxon_labels
 from taxavi.pl._samples import get_shares, get_times, group_rows, most_abundant
 
 LINEAR_BELOW = 1e-4
+TITLE_WIDTH = 34
 
 
 def trajectory(
@@ -86,7 +88,7 @@ def trajectory(
         panel.set_yscale("symlog", linthresh=LINEAR_BELOW, linscale=0.5)
         panel.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
         panel.set(ylim=(0, 1), ylabel="Proportion")
-        panel.set_title(plain(label), fontsize="medium")
+        panel.set_title(plain(textwrap.fill(label, TITLE_WIDTH)), fontsize="medium")
         _name_time(panel, times, time_key)
     side_legend(axes[-1], *axes[-1].get_legend_handles_labels(), title=name)
     return finish(axes, ax, show)

@@ -16,7 +16,7 @@ from taxavi.pl._figure import COLOURS, LIGHT_GREY, Drawn, Panels, draw_box, fini
 from taxavi.pl._labels import plain, taxon_labels
 from taxavi.pl._samples import get_shares, group_rows, most_abundant
 
-Layers: TypeAlias = str | Sequence[str | None]
+Layers: TypeAlias = str | Sequence[str | None] | None
 
 MAX_SAMPLES = 2000  # clustering is quadratic, and a panel has fewer pixels than this
 MAX_NAMED_TAXA = 60
@@ -138,9 +138,10 @@ def alpha_diversity(
 
 
 def _titles(layers: Layers) -> dict[str | None, str]:
-    if not layers:
+    names = [layers] if layers is None or isinstance(layers, str) else layers
+    if not names:
         raise InputError("Name at least one layer, or None for X.")
-    return {layer: plain(layer or "observed") for layer in ([layers] if isinstance(layers, str) else layers)}
+    return {layer: plain(layer or "observed") for layer in names}
 
 
 def _common_taxa(adata: AnnData, layers: Layers, n_taxa: int) -> tuple[dict[str, np.ndarray], pd.Index, float]:
