@@ -22,7 +22,6 @@ MAX_SAMPLES = 240
 SHALLOW_READS = 1000
 QVALUE = 0.05
 NULL_TRIALS_PER_TRIAL = 10
-REFITS_FOR_IMPUTE = 5
 
 Findings = dict[str, np.ndarray]
 Trials = Iterator[tuple[Findings, np.ndarray]]  # what each method found, and which taxa were changed
@@ -94,18 +93,12 @@ def random_labels(counts: np.ndarray, n_trials: int, rng: np.random.Generator) -
 
 
 def unequal_depth(counts: np.ndarray, n_trials: int, rng: np.random.Generator) -> Trials:
-    """Thin one group fivefold. The test then uses no posterior draws, so only ``impute`` needs new fits."""
-    for trial in range(n_trials):
+    """Thin one group fivefold."""
+    for _ in range(n_trials):
         is_case = random_half(counts, rng)
-        adata = labelled(thinned := rng.binomial(counts, np.where(is_case, 0.2, 1)[:, None]), is_case)
-        found = peers(thinned, is_case)
-        if trial < REFITS_FOR_IMPUTE:
-            model = fit(adata)
-            found |= {
-                "Wilcoxon, same trials": found["Wilcoxon"],
-                "Wilcoxon on impute()": wilcoxon(model.impute(), is_case),
-            }
-        yield {"taxavi": ours(model, adata)} | found, np.zeros(counts.shape[1], dtype=bool)
+        model = fit(labelled(thinned := rng.binomial(counts, np.where(is_case, 0.2, 1)[:, None]), is_case))
+        found = {"taxavi": ours(model), "Wilcoxon on impute()": wilcoxon(model.impute(), is_case)}
+        yield found | peers(thinned, is_case), np.zeros(counts.shape[1], dtype=bool)
 
 
 def planted(counts: np.ndarray, n_trials: int, rng: np.random.Generator, scenario: str) -> Trials:
@@ -132,6 +125,7 @@ def summarise(trials: Trials) -> pd.DataFrame:
     return frame.groupby("method", sort=False).agg(
         trials=("true", "size"),
         mean_true=("true", "mean"),
+        mean_false=("false", "mean"),
         median_false=("false", "median"),
         any_false=("any", "mean"),
         fdr=("share", "mean"),

@@ -41,14 +41,24 @@ def found(model, adata, key="group", **options):
 
 def test_a_bloom_is_found_without_blaming_the_other_taxa(model, adata, is_case, common):
     adata.X[np.ix_(is_case, common)] *= 8
-    result = differential_abundance(model, "group", adata=adata, reference="control")
+    result = differential_abundance(model, "group", adata=adata)
+    assert result.attrs == {"key": "group", "reference": "control"}
     assert result.index.equals(adata.var_names)
     assert set(np.flatnonzero(result["qvalue"] < 0.01)) == set(common)
     assert result["log2_fold_change"].iloc[common].mean() == pytest.approx(3, abs=0.5)
     shares = adata.X / adata.X.sum(1, keepdims=True)
     assert (stats.mannwhitneyu(shares[is_case], shares[~is_case]).pvalue < 0.001).sum() > 10
-    reverse = differential_abundance(model, "group", adata=adata)
+    reverse = differential_abundance(model, "group", adata=adata, reference="case")
     np.testing.assert_allclose(reverse["log2_fold_change"], -result["log2_fold_change"], atol=0.3)
+
+
+def test_a_fold_change_is_near_the_ratio_of_means_also_when_carriers_differ(model, adata):
+    adata.obs["treated"] = is_treated = np.arange(N_SAMPLES) < 20
+    adata.X[:, 0] = 300 * is_treated
+    adata.X[:, 1] = 300 * (np.arange(N_SAMPLES) % np.where(is_treated, 2, 4) == 0)
+    changes = differential_abundance(model, "treated", adata=adata, n_draws=5)["log2_fold_change"]
+    assert np.log2(300) < changes.iloc[0] < np.log2(300 * 20)
+    assert changes.iloc[1] == pytest.approx(1, abs=0.6)
 
 
 def test_random_labels_find_nothing(model, adata):
@@ -77,8 +87,10 @@ def test_a_confounder_is_adjusted_for(model, adata, is_case, common):
     rng = np.random.default_rng(0)
     adata.obs["batch"] = (is_case ^ (rng.random(N_SAMPLES) < 0.2)).astype(int)
     adata.X[np.ix_(adata.obs["batch"] == 1, common)] *= 30
-    assert found(model, adata, covariates=[]) >= set(common)
+    assert found(model, adata, adjust_for_batch=False) >= set(common)
     assert not found(model, adata)
+    adata.obs["age"] = rng.random(N_SAMPLES)
+    assert not found(model, adata, covariates=["age"])
 
 
 def test_copies_of_a_subject_are_not_replicates(model, adata):
@@ -115,7 +127,7 @@ def test_unmeasured_taxa_are_not_absent(model, adata, is_case, common):
     adata.uns["cohort_key"] = "site"
     adata.X[np.ix_(adata.obs["site"] == "far", common)] = 0
     adata.X[is_case, common[0]] = np.nan
-    result = differential_abundance(model, "group", adata=adata, covariates=[], n_draws=5)
+    result = differential_abundance(model, "group", adata=adata, adjust_for_batch=False, n_draws=5)
     assert result["qvalue"].min() > 0.05
     assert result["log2_fold_change"].iloc[common].isna().tolist() == [True, False, False, False]
 

@@ -31,6 +31,7 @@ def differential_abundance(
     adata: AnnData | None = None,
     reference: object = None,
     covariates: Sequence[str] | None = None,
+    adjust_for_batch: bool = True,
     subject_key: str | None = None,
     independent: bool = False,
     n_draws: int = 20,
@@ -52,10 +53,12 @@ def differential_abundance(
     adata
         The table; by default the one that the model was built on.
     reference
-        The group that the others are compared with; by default the first category.
+        The group that the others are compared with. By default it is one with a name such as ``control``, ``healthy``
+        or ``placebo``, or else the first category.
     covariates
-        Columns of ``obs`` to adjust for. By default, the model's ``batch_key`` and the cohorts of a table from
-        :func:`taxavi.pp.concat`.
+        Columns of ``obs`` to adjust for.
+    adjust_for_batch
+        Whether to adjust, as well, for the model's ``batch_key`` and the cohorts of :func:`taxavi.pp.concat`.
     subject_key
         The column that says which samples come from one subject, cage or family; by default the model's. Failing
         that, a column that splits every group into sets of several samples is taken for it, with a warning, since
@@ -73,6 +76,7 @@ def differential_abundance(
     ``pvalue``, ``qvalue`` (Benjamini-Hochberg) and ``prevalence``. With more than two groups the p-value is for any
     difference, each group has a column ``log2_fold_change_<group>``, and ``log2_fold_change`` is the largest. A taxon
     that fewer than three samples carry, or that a group did not measure, has p = 1 and no fold change.
+    ``attrs`` holds the ``key`` and the ``reference``.
 
     Examples
     --------
@@ -95,7 +99,8 @@ def differential_abundance(
             "more than is free. Leave out rare taxa with taxavi.pp.filter_taxa(), or lower n_draws."
         )
     reads = get_dense(prepared.adata, model.schema.fields.layer) / prepared.unit[:, None]
-    rows, design = read_design(model, adata, key, (reads > 0).any(1), reference, covariates, subject_key, independent)
+    options = reference, covariates, subject_key, independent, adjust_for_batch
+    rows, design = read_design(model, adata, key, (reads > 0).any(1), *options)
     reads = reads[rows]
 
     rng = np.random.default_rng(seed)
@@ -117,6 +122,7 @@ def differential_abundance(
     meaning = f"{examples(design.levels[1:])} over {design.levels[0]!r}" if design.levels else "for each unit of it"
     n_found = (result["qvalue"] < 0.05).sum()
     logger.info(f"{n_found:,} of {len(result):,} taxa differ by {key!r} at q < 0.05. Fold changes are {meaning}.")
+    result.attrs = {"key": key, "reference": design.levels[0] if design.levels else None}
     return result.set_axis(prepared.adata.var_names)
 
 
@@ -129,6 +135,7 @@ def read_design(
     covariates: Sequence[str] | None,
     subject_key: str | None,
     independent: bool = False,
+    adjust_for_batch: bool = True,
 ) -> tuple[np.ndarray, Design]:
     """Return which samples take part, and their design."""
     fields, data = model.schema.fields, model._data(adata)
@@ -136,10 +143,10 @@ def read_design(
     rows = has_reads & label.notna().to_numpy()
     if not rows.all():
         logger.warning(f"Left out of the test, for lack of reads or of {key!r}: {examples(label.index[~rows])}.")
-    if covariates is None:
+    covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
+    if adjust_for_batch:
         technical = dict.fromkeys([fields.batch_key, fields.counts_of(data).uns.get(keys.COHORT_KEY)])
-        covariates = [name for name in technical if name not in (None, key)]
-    covariates = [covariates] if isinstance(covariates, str) else covariates
+        covariates += [name for name in technical if name not in (None, key, *covariates)]
     if covariates:
         logger.info(f"Adjusting for {examples(covariates, 20)}.")
 

@@ -6,6 +6,7 @@ from sklearn.utils.extmath import randomized_svd
 from statsmodels.stats.multitest import multipletests
 
 from taxavi.tl._differential._design import Design
+from taxavi.tl._differential._fold_change import log2_fold_changes
 from taxavi.tl._differential._regression import Effects, combine, regress
 from taxavi.tl._differential._scores import REFERENCE_PVALUE, Score, estimate_size, known_mean
 
@@ -38,7 +39,8 @@ def compare(scores: list[Score], design: Design, is_testable: np.ndarray) -> pd.
     pvalue, qvalue = np.where(is_tested, combine(pvalues), 1.0), np.ones(len(is_tested))
     if is_tested.any():
         qvalue[is_tested] = multipletests(pvalue[is_tested], method="fdr_bh")[1]
-    changes = np.where(is_tested, _log2_fold_changes(plain, scores)[: design.tested.shape[1]], np.nan)
+    changes = log2_fold_changes(np.expm1(scores[0].mean), size, design)
+    changes[~is_tested | np.isnan(plain[0].estimate[: len(changes)])] = np.nan
     largest = np.take_along_axis(changes, np.nan_to_num(np.abs(changes), nan=-1).argmax(0)[None], 0)[0]
     result = pd.DataFrame({"log2_fold_change": largest, "pvalue": pvalue, "qvalue": qvalue})
     if len(changes) > 1:
@@ -55,10 +57,3 @@ def _shared_gradients(unchanged: np.ndarray, design: Design) -> np.ndarray:
     centred = np.nan_to_num(unchanged - known_mean(unchanged))
     axes = randomized_svd(centred / (centred.std(0) + 1e-9), n_axes, random_state=0)[0]
     return axes[:, combine(regress(design, axes).pvalue) > REFERENCE_PVALUE]
-
-
-def _log2_fold_changes(effects: list[Effects], scores: list[Score]) -> np.ndarray:
-    """Each view's effect, over its slope, estimates the log fold change. Average them by their precision."""
-    slope = np.array([np.maximum(score.slope, 0) for score in scores])[:, None]
-    estimate, variance, _ = np.stack(effects, axis=1)
-    return (slope * estimate / variance).sum(0) / ((slope**2 / variance).sum(0) + 1e-12) / np.log(2)

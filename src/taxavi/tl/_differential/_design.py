@@ -10,6 +10,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from taxavi._core.errors import InputError, examples
 
+CONTROL_NAMES = ("control", "controls", "ctrl", "healthy", "placebo", "untreated", "none", "baseline", "before", "pre")
 MAX_GROUPS = 20
 MIN_SUBJECTS_PER_GROUP = 2
 N_STRATA = 4
@@ -60,7 +61,8 @@ class Design:
         if rank < np.linalg.matrix_rank(adjusted) + tested.shape[1] or rank >= len(label):
             raise InputError(
                 f"The effect of {label.name!r} cannot be told apart from that of {examples(c.name for c in covariates)}"
-                f" in these {len(label):,} samples. Name other covariates, or pass covariates=[] to adjust for none."
+                f" in these {len(label):,} samples. Leave out that covariate. If it is the batch, no test can say which "
+                "of the two matters; adjust_for_batch=False puts it all down to the label."
             )
         return design
 
@@ -130,6 +132,8 @@ def _groups(label: pd.Series, subjects: np.ndarray, reference: object) -> tuple[
         if reference not in levels:
             raise InputError(f"{label.name!r} has no group {reference!r}. Its groups are {examples(levels, 20)}.")
         levels.sort(key=lambda level: level != reference)
+    elif levels == sorted(levels, key=str):  # any other order was chosen by the user
+        levels.sort(key=lambda level: str(level).strip().lower() not in CONTROL_NAMES)
     codes = pd.Index(levels, dtype=object).get_indexer(label.astype(object))
     sizes = pd.Series(subjects).groupby(codes).nunique()
     if small := [levels[code] for code in sizes.index[sizes < MIN_SUBJECTS_PER_GROUP]]:

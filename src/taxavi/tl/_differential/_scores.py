@@ -50,7 +50,7 @@ def pool(tables: Iterable[np.ndarray], views: Iterable[View] = VIEWS, floor: int
     views, typical, n_tables = list(views), None, 0
     for reads in tables:
         if typical is None:
-            typical = np.exp(np.nansum(np.log(np.maximum(reads, 1)), 0) / np.maximum((reads >= 1).sum(0), 1))
+            typical = typical_reads(reads)
         n_tables += 1
         one_less = np.where(reads > floor, reads - 1, 0)
         for view in views:
@@ -82,6 +82,11 @@ def estimate_size(score: Score, design: Design) -> tuple[np.ndarray, np.ndarray]
         pvalue = combine(regress(design, score.relative_to(size_from(is_reference))).pvalue)
         is_reference = (precision > 0) & (pvalue >= min(REFERENCE_PVALUE, np.median(pvalue)))
     return size_from(is_reference), is_reference
+
+
+def typical_reads(reads: np.ndarray) -> np.ndarray:
+    """Return each taxon's geometric mean where it has a read, or 1."""
+    return np.exp(np.nansum(np.log(np.maximum(reads, 1)), 0) / np.maximum((reads >= 1).sum(0), 1))
 
 
 def known_mean(values: np.ndarray) -> np.ndarray:
