@@ -13,6 +13,9 @@ WIDTH = 48
 N_COMPONENTS = 3
 OUTER_OFFSET = 1.2  # of the components at the start, in standard deviations of the level
 MIN_SHAPE = 0.5  # smaller shapes would pile up unseen taxa just above zero, on no evidence
+# Counts of one and two look alike whether their rates are 1 or 0.1, so their small variance says nothing of the rates'.
+# These variances of the log rate are added, between and within the components, and fade as the rate grows.
+HIDDEN_BETWEEN, HIDDEN_WITHIN = 2.5, 0.5
 N_OUTPUTS = 2 + 3 * N_COMPONENTS
 
 
@@ -73,11 +76,14 @@ def _forecast(messages: Tensor, corrections: Tensor) -> CellForecast:
     weight, shift, log_shape = corrections[2:].chunk(3)
     offsets = torch.linspace(-OUTER_OFFSET, OUTER_OFFSET, N_COMPONENTS, device=level.device).view(-1, *[1] * level.ndim)
     # A level of log(2) is one read, which any small rate gives; hence the steep fall of the rate towards it.
-    log_rate = (softplus(level.detach().clamp(max=40).exp() - 2, beta=2) + 0.2).log()
+    rate = softplus(level.detach().clamp(max=40).exp() - 2, beta=2) + 0.2
+    spread = (log_variance.exp() + HIDDEN_BETWEEN / (1 + rate).square()).sqrt()
+    log_mean = (rate.log() + offsets * spread + shift).clamp(-7, 45)
+    shape = MIN_SHAPE + (log_shape - log_variance + 0.7).clamp(max=6).exp()
     return CellForecast(
         logit=logit + corrections[0],
         level=level,
         log_weight=(weight - offsets.abs() / 2).log_softmax(0),
-        log_mean=(log_rate + offsets * (log_variance / 2).exp() + shift).clamp(-7, 45),
-        shape=MIN_SHAPE + (log_shape - log_variance + 0.7).clamp(max=6).exp(),
+        log_mean=log_mean,
+        shape=1 / (1 / shape + HIDDEN_WITHIN * (-log_mean).sigmoid()),
     )
