@@ -33,7 +33,7 @@ def make_kernel(max_knots=7):
         "other": Covariate("linear", 2, size=2),
     }
     kernel = AdditiveKernel(TERMS, covariates, N_OUTPUTS, max_knots).double()
-    kernel.place_knots(torch.tensor(TIMES).double()[:, None])
+    kernel.adapt_to(torch.tensor([TIMES, [0, 0, 0, 1, np.nan, np.nan, np.nan]]).double().T)
     generator = torch.Generator().manual_seed(0)
     for parameter in kernel.parameters():
         parameter.data += 0.4 * torch.randn(parameter.shape, generator=generator)
@@ -57,7 +57,9 @@ def dense(kernel, left, right):
     def matern(gap):
         return (1 + 3**0.5 * gap) * torch.exp(-(3**0.5) * gap)
 
-    same, arm = left.subject[:, None] == right.subject, left.inputs[:, 1, None] == right.inputs[:, 1]
+    # A quarter of the kernel's visits are in arm 1, and with two arms the centred indicators mirror each other.
+    ours, theirs = ((design.inputs[:, 1] - 0.25).nan_to_num() for design in (left, right))
+    same, arm = left.subject[:, None] == right.subject, 2 * ours[:, None] * theirs
     parts = [
         matern(distance(0, 0)),
         arm * matern(distance(1, 1)),

@@ -116,6 +116,20 @@ def test_explained_variance_points_at_the_changed_taxa(model, study):
     assert by_arm[is_changed].mean() > 3 * by_arm[~is_changed].mean()
 
 
+def test_a_covariate_gets_no_credit_for_the_common_curve():
+    adata = tx.datasets.simulate_series(16, 6, 20, changed_share=0)
+    adata.obs = adata.obs.assign(constant="all", lopsided=adata.obs["subject"].cat.codes < 2)
+    overall = fit(adata, 1, categorical_covariate_keys=["constant", "lopsided"]).explained_variance().loc["overall"]
+    assert overall.filter(like="constant").sum() < 1e-6
+    assert overall.filter(like="lopsided").sum() < 0.1 * overall["time"]
+
+
+def test_a_treatment_of_everyone_at_once_has_no_contrast(model):
+    model.adata.obs["during"] = model.adata.obs["time"].between(135, 225)
+    with pytest.raises(InputError, match="cannot be told from time"):
+        model.contrast("during", True, False)
+
+
 def test_swapped_samples_are_the_anomalies(model, study):
     swapped = study[0].copy()
     swapped.X[[100, 200]] = swapped.X[[200, 100]]

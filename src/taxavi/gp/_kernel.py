@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import torch
@@ -30,6 +31,9 @@ class Covariate:
 class _Factor(nn.Module):
     """The kernel of one covariate. An unknown value is uncorrelated with everything, and has no variance."""
 
+    def adapt_to(self, inputs: Tensor) -> None:
+        """Take from the study's inputs, ``(visits, columns)``, what is not learnt by gradient."""
+
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         """Compare ``(blocks, m, columns)`` with ``(blocks, n, columns)``; broadcasts to ``(outputs, blocks, m, n)``."""
         raise NotImplementedError
@@ -40,16 +44,31 @@ class _Factor(nn.Module):
 
 
 class _Equality(_Factor):
+    """Indicators of the levels, less each level's share of the visits (the zero-sum kernel of Timonen et al. 2021).
+
+    A term then holds only how the levels differ, and leaves what they have in common to the terms without it.
+    """
+
+    shares: Tensor
+
     def __init__(self, covariate: Covariate) -> None:
         super().__init__()
         self.column, self.n_features = covariate.column, covariate.size
+        self.register_buffer("shares", torch.zeros(covariate.size))
+
+    def adapt_to(self, inputs: Tensor) -> None:
+        codes = inputs[:, self.column]
+        sizes = codes[~codes.isnan()].long().bincount(minlength=self.n_features)
+        self.shares = (sizes / sizes.sum().clamp(min=1)).to(inputs.dtype)
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
-        return (left[..., :, None, self.column] == right[..., None, :, self.column]).to(left.dtype)
+        left, right = left[..., :, None, self.column], right[..., None, :, self.column]
+        own_shares = self.shares[left.nan_to_num().long()] + self.shares[right.nan_to_num().long()]
+        return ((left == right).to(left.dtype) - own_shares + self.shares.square().sum()) * ~(left + right).isnan()
 
     def features(self, inputs: Tensor) -> Tensor:
-        levels = torch.arange(self.n_features, device=inputs.device)
-        return (inputs[None, :, self.column, None] == levels).to(inputs.dtype)
+        codes, levels = inputs[None, :, self.column, None], torch.arange(self.n_features, device=inputs.device)
+        return ((codes == levels).to(inputs.dtype) - self.shares) * ~codes.isnan()
 
 
 class _Linear(_Factor):
@@ -76,7 +95,7 @@ class _Matern(_Factor):
         self.log_length = nn.Parameter(torch.full((n_outputs,), 0.0 if smooth else -0.7))
         self.slowing = nn.Parameter(torch.zeros(()))
 
-    def place_knots(self, inputs: Tensor) -> None:
+    def adapt_to(self, inputs: Tensor) -> None:
         values = inputs[:, self.column]
         if self.smooth and not values.isnan().all():
             self.knots = spread_over(values[~values.isnan()], self.max_knots)
@@ -138,11 +157,10 @@ class AdditiveKernel(nn.Module):
         self.log_variance = nn.Parameter(torch.full((len(terms), n_outputs), -math.log(len(terms) + 1)))
         self.log_noise = nn.Parameter(torch.full((n_outputs,), math.log(0.3)))
 
-    def place_knots(self, inputs: Tensor) -> None:
-        """Put the inducing points of the continuous covariates where the visits are."""
-        for factor in self.modules():
-            if isinstance(factor, _Matern):
-                factor.place_knots(inputs)
+    def adapt_to(self, inputs: Tensor) -> None:
+        """Put the inducing points of the continuous covariates where the visits are, and centre the categories."""
+        for factor in chain.from_iterable(self.factors):
+            factor.adapt_to(inputs)
 
     @property
     def widths(self) -> list[int]:

@@ -244,7 +244,7 @@ class MNLVAE(ImputingModel):
         fit_mnlvae(self.module, visits, runner, is_pretrained=self.is_trained_)
 
     def _fit_statistics(self, visits: Visits, is_new: bool) -> None:
-        self.module.kernel.place_knots(visits.design.inputs)
+        self.module.kernel.adapt_to(visits.design.inputs)
         if (n_points := self.module.kernel.n_features) > inputs.MAX_INDUCING_POINTS:
             raise InputError(
                 f"The kernel {self.kernel!r} needs {n_points:,} inducing points, one for each level and knot, and the "

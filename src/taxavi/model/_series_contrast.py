@@ -41,7 +41,8 @@ def contrast_table(
     knots = choose_knots(visits.design, is_a)
     if not len(knots):
         raise InputError(
-            f"{a!r} and {b!r} are never sampled in the same period, so {groups.name!r} cannot be told from time."
+            f"{a!r} and {b!r} are never sampled in the same period, so {groups.name!r} cannot be told from time. "
+            "To compare before with during, use taxavi.tl.differential_abundance()."
         )
 
     clock = Clock(*module.clock.tolist())
@@ -53,9 +54,12 @@ def contrast_table(
         part.cpu().numpy()
         for part in estimate_contrast(module, visits, str(groups.name), is_a, knots, clock.encode(shown).to(device))
     )
-    if np.isnan(change).all(1).any():
+    is_known = ~np.isnan(change).all(1)
+    if times is None and is_known.any():
+        shown, change, error, freedom = (part[is_known] for part in (shown, change, error, freedom))
+    elif not is_known.all():
         logger.warning(
-            f"At the times {examples(shown[np.isnan(change).all(1)])}, a group has fewer than two subjects or is "
+            f"At the times {examples(shown[~is_known])}, a group has fewer than two subjects or is "
             "no longer or not yet sampled, so the results are NaN."
         )
 
@@ -68,7 +72,7 @@ def contrast_table(
     if not pd.api.types.is_numeric_dtype(shown) and shown.dtype.kind not in "mM":
         shown = pd.Series(pd.to_datetime(numbers, unit="D").round("s") if is_date else numbers)
     columns = {"log2_fold_change": change, "lower": change - margin, "upper": change + margin}
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "taxon": np.tile(taxa, len(shown)),
             "time": shown.repeat(len(taxa)).to_numpy(),
@@ -77,3 +81,5 @@ def contrast_table(
             "qvalue": qvalue,
         }
     )
+    table.attrs = {"key": groups.name, "a": a, "b": b}
+    return table

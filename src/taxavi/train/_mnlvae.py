@@ -53,7 +53,7 @@ def fit_statistics(module: MNLVAEModule, visits: Visits) -> None:
     module.mean_shares = mean_shares(visits.samples)
     table = ShareTable(visits.samples, module.mean_shares)
     fit_kernel(module.kernel, visits.design, *table[module.commonest(N_FIT_TAXA)])
-    module.vae.place_knots(visits.design)
+    module.vae.adapt_to(visits.design)
     if module.readout is not None:
         rows = torch.randperm(len(visits), device=visits.samples.device)[: max(128, MAX_SUMMARY_CELLS // table.n_taxa)]
         cells = Cells.of(visits.samples[rows])

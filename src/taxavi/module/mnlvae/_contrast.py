@@ -28,9 +28,11 @@ def choose_knots(design: Design, is_a: Tensor) -> Tensor:
         return design.time[:0]
     first = max(design.time[group].min() for group in (is_a, ~is_a))
     last = min(design.time[group].max() for group in (is_a, ~is_a))
-    times = design.time[(design.time >= first) & (design.time <= last)].sort().values
-    if not len(times):
-        return times
+    is_inside = (design.time >= first) & (design.time <= last)
+    # A treatment that all subjects get at once lies between the other group's visits, but never beside one.
+    if not (is_inside[is_a].any() and is_inside[~is_a].any()):
+        return design.time[:0]
+    times = design.time[is_inside].sort().values
     visits_each = len(design) / len(design.subject.unique())
     count = min(max(math.ceil(visits_each / 2), 2), MAX_KNOTS)
     # The outer knots lie a little inside, where visits on both sides inform them.

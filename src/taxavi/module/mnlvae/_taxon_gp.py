@@ -42,7 +42,7 @@ class Centred(NamedTuple):
 
 def fit_kernel(kernel: AdditiveKernel, design: Design, shares: Tensor, known: Tensor) -> None:
     """Maximise the marginal likelihood of some common taxa, ``(visits, taxa)``, near the kernel's present values."""
-    kernel.place_knots(design.inputs)
+    kernel.adapt_to(design.inputs)
     design = design.cut(MAX_FIT_SERIES)
     turn = torch.randperm(int(design.subject.max()) + 1, device=shares.device)[design.subject]
     rows = (turn.bincount().cumsum(0) <= MAX_FIT_VISITS)[turn]

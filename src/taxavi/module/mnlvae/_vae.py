@@ -62,9 +62,9 @@ class LongitudinalVAE(nn.Module):
         self.write.weight.mul_(0.1)
         self.write.bias.copy_(self.log_ratio((mean_shares + 1e-7).log()))
 
-    def place_knots(self, design: Design) -> None:
+    def adapt_to(self, design: Design) -> None:
         """Put the inducing points where the visits are, and start ``q(u)`` at the prior."""
-        self.kernel.place_knots(design.inputs)
+        self.kernel.adapt_to(design.inputs)
         self.inducing = InducingPosterior(self.kernel)
 
     @torch.no_grad()
