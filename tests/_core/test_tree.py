@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from skbio import TreeNode
 from skbio.stats.composition import tree_basis
 
 from taxavi import InputError
-from taxavi._core.tree import MAX_TREE_DEPTH, get_tree, ilr_basis, parse_newick, to_newick
+from taxavi._core.tree import get_tree, ilr_basis, parse_newick, to_newick
 
 
 def table(taxa, tree=None, **var):
@@ -58,9 +61,15 @@ def test_names_survive_writing():
         ("(a,b,a);", "more than one tip"),
         ("(a,b", "cut short"),
         ("(a,b));", "not valid Newick"),
-        pytest.param("(" * (MAX_TREE_DEPTH + 1), "limit", id="deep"),
     ],
 )
 def test_bad_trees(newick, message):
     with pytest.raises(InputError, match=message):
         get_tree(table("ab", newick))
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.text("a1_ '(),:;[]é", min_size=1, max_size=4).map("t{}t".format), min_size=2, max_size=4))
+def test_any_name_survives_writing(names):
+    tree = TreeNode(children=[TreeNode(name, 1.0) for name in names])
+    assert [tip.name for tip in parse_newick(to_newick(tree)).tips()] == names

@@ -146,3 +146,17 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, caplog, othe
     adata = tx.read(table, metadata=pd.DataFrame({"arm": ["control", other]}, ["s1", "s2"]))
     assert list(adata.obs["arm"]) == ["control", other]
     assert ("look alike" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("levels", [["treated", "NA", "control"], [30, 2, 1], pd.to_datetime(["2025", "2024", "2023"])])
+def test_a_frames_categories_keep_their_levels_and_order(save, levels):
+    arm = pd.Categorical.from_codes([1, 0, 2, -1], levels, ordered=True)
+    column = tx.read(save(TABLE), metadata=pd.DataFrame({"arm": arm}, ["s1", "s2", "s3", "s4"])).obs["arm"]
+    assert column.cat.codes.tolist() == [1, 0]
+    assert column.cat.ordered
+
+
+def test_a_frames_rows_are_never_titles_or_comments(save):
+    metadata = pd.DataFrame({"note:": ["#first", None], "day": [None, 2.5]}, ["#1", "id"])
+    obs = tx.read(save("otu,#1,id\nx,1,2\n"), metadata=metadata).obs
+    assert obs.stack(future_stack=True).dropna().to_dict() == {("#1", "note:"): "#first", ("id", "day"): 2.5}

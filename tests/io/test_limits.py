@@ -2,6 +2,9 @@
 
 import contextlib
 import gzip
+import os
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 
@@ -13,7 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import taxavi as tx
-from taxavi.io import _grid, _source
+from taxavi._core import tree
+from taxavi.io import _grid, _source, _workbook
 
 TABLE = "#OTU ID\ta\tb\ttaxonomy\nx\t1\t2\tk__B; p__F\ny\t3\t0\tk__B; p__\n"
 SEEDS = {
@@ -82,7 +86,7 @@ def test_oversized_content_is_refused_without_loading_it(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize("cell", ["XFD1", "A1000000"])
 def test_vast_sheet_is_refused(tmp_path, monkeypatch, cell):
-    monkeypatch.setattr(_source, "MAX_SHEET_CELLS", 10_000)
+    monkeypatch.setattr(_workbook, "MAX_SHEET_CELLS", 10_000)
     book = openpyxl.Workbook()
     book.active[cell] = 1
     book.save(tmp_path / "vast.xlsx")
@@ -90,21 +94,73 @@ def test_vast_sheet_is_refused(tmp_path, monkeypatch, cell):
         tx.read(tmp_path / "vast.xlsx")
 
 
-@pytest.mark.parametrize("text", ["\n" * (_grid.MAX_LINES + 1), "," * (_grid.MAX_COLUMNS + 1)], ids=["long", "wide"])
-def test_vast_text_is_refused(save, text):
-    with pytest.raises(tx.InputError, match="past the limit"):
-        tx.read(save(f"otu{text}"))
+CAPPED = """
+import resource, sys
+import psutil, taxavi as tx, taxavi._core.tree
+read, (table, *files) = tx.read, sys.argv[1:]
+cap = psutil.Process().memory_info().vms + 500_000_000
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in files:
+    try:
+        read(table, **{path.split(".")[-1]: path})
+    except tx.InputError as error:
+        print(error)
+"""
 
 
-def test_ladder_of_20000_tips(save):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_the_stated_limits_hold_under_a_memory_cap(save):
+    files = {
+        "plain.metadata": "",
+        "gzip.metadata": gzip.compress(bytes(_source.MAX_BYTES // 100 + 1)) * 100,
+        "long.metadata": "id" + "\n" * (_grid.MAX_LINES + 1),
+        "wide.metadata": "id" + "," * (_grid.MAX_COLUMNS + 1),
+        "ragged.metadata": "id" + ",c" * 10_000 + "\na" * (_grid.MAX_ANNOTATION_CELLS // 10_000),
+        "deep.tree": "(" * (tree.MAX_TREE_DEPTH + 1),
+        "bushy.tree": "(" + "," * tree.MAX_TREE_NODES + ");",
+    }
+    paths = [save(content, name) for name, content in files.items()]
+    os.truncate(paths[0], _source.MAX_BYTES + 1)  # This takes no room on the disk.
+    run = subprocess.run([sys.executable, "-c", CAPPED, save(TABLE), *paths], capture_output=True, text=True)
+    assert run.stdout.count("past the limit") == len(files), run.stdout + run.stderr
+
+
+@pytest.fixture(scope="module")
+def binary_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("binary")
+    book = openpyxl.Workbook()
+    for line in TABLE.splitlines():
+        book.active.append(line.split("\t"))
+    book.save(folder / "xlsx")
+    with zipfile.ZipFile(folder / "qza", "w") as archive:
+        archive.writestr("uuid/data/table.tsv", TABLE)
+    (folder / "gz").write_bytes(gzip.compress(TABLE.encode(), mtime=0))
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "qza", "gz"])
+@settings(derandomize=True, max_examples=30, deadline=None, database=None)
+@given(where=st.integers(0, 10_000), byte=st.integers(0, 255), is_cut=st.booleans())
+def test_damaged_archives_give_the_table_or_an_input_error(binary_files, kind, where, byte, is_cut):
+    content = (binary_files / kind).read_bytes()
+    where %= len(content)
+    (binary_files / "damaged").write_bytes(content[:where] + bytes([byte]) + (b"" if is_cut else content[where + 1 :]))
+    with contextlib.suppress(tx.InputError):
+        assert tx.read(binary_files / "damaged").X.toarray().tolist() == [[1, 3], [2, 0]]
+
+
+def test_ladder_of_20000_tips(save, tmp_path):
     n = 20_000
-    table = save("otu,a,b\nt0,1,0\n" + "".join(f"t{i},0,1\n" for i in range(1, n)))
+    table = save("otu,a,b,genus\nt0,1,0,X\n" + "".join(f"t{i},0,1,Y\n" for i in range(1, n)))
     ladder = "(" * (n - 1) + "t0:1" + "".join(f",t{i}:1):1" for i in range(1, n))[:-2] + ";"
-    adata = tx.read(table, tree=save(ladder, "tree.nwk"))
+    tx.write(tx.read(table, tree=save(ladder, "tree.nwk")), tmp_path / "ladder.h5ad")
+    adata = tx.read(tmp_path / "ladder.h5ad")
+    tx.pp.filter_taxa(adata, in_tree=True)
     tx.tl.alpha_diversity(adata, "faith_pd")
     tx.tl.beta_diversity(adata, "unweighted_unifrac")
     tx.pp.ilr(adata)
     tx.pp.clr(adata)
+    assert tx.pp.collapse(adata, "genus").X.toarray().tolist() == [[1, 0], [0, n - 1]]
     assert adata.obs["faith_pd"].tolist() == [n - 1, 2 * n - 3]
     assert adata.obsp["unweighted_unifrac"][0, 1] == pytest.approx(n / (2 * n - 2))
     np.testing.assert_allclose(np.linalg.norm(adata.obsm["X_ilr"], axis=1), np.linalg.norm(adata.layers["clr"], axis=1))

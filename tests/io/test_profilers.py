@@ -45,6 +45,22 @@ PROFILES = {
         0,
     ),
     "direct with semicolons": ("taxon\ts1\nk__B\t1\nk__B;g__X\t7\n", {"k__B": 1, "k__B;g__X": 7}, 0),
+    "nested and rounded": (
+        "taxon\ts1\nk__B\t100\nk__B;g__X\t0.01\nk__B;g__X;s__a\t0.01\nk__B;g__X;s__b\t0.01\nk__B;s__c\t99.99\n",
+        {"k__B;g__X;s__a": 0.01, "k__B;g__X;s__b": 0.01, "k__B;s__c": 99.99},
+        0,
+    ),
+    "nested with a missing cell": ("taxon\ts1\nk__B\tNA\nk__B;s__x\t7\n", {"k__B;s__x": 7}, 0),
+    "one clade that happens to exceed its part": (
+        "taxon\ts1\ng__X\t9\ng__X;s__a\t7\ng__U\t1\ng__V\t2\ng__W\t3\n",
+        {"g__X": 9, "g__X;s__a": 7, "g__U": 1, "g__V": 2, "g__W": 3},
+        0,
+    ),
+    "taxpasta with ranks but no lineages": (
+        "taxonomy_id\trank\ts1\n11\tspecies\t4\n12\tstrain\t3\n",
+        {"11": 4, "12": 3},
+        0,
+    ),
     "Kraken": (kraken(("G a", 11, 4), ("G b", 12, 3)), {"G a": 4, "G b": 3}, 5),
     "Kraken with nothing found": ("100.00\t5\t5\tU\t0\tunclassified\n", {}, 5),
     "KrakenUniq": (
@@ -89,6 +105,7 @@ PROFILES = {
         {"P1: a": 4},
         3,
     ),
+    "mothur count table": ("Representative_Sequence\ttotal\ts1\nM1\t4\t4\n", {"M1": 4}, 0),
     "mothur": ("label\tGroup\tnumOtus\tOtu1\tOtu2\nunique\ts1\t2\t4\t3\n0.03\ts1\t1\t7\n", {"Otu1": 4, "Otu2": 3}, 0),
 }
 
@@ -115,7 +132,8 @@ def test_another_rank(save, name, total):
         ("clade_name\ts1\ts2\nk__B\t100\t100\nk__B|g__X\t100\t100\n", None, "no taxon at rank 'species'"),
         ("otu,s1,genus\na,1,X\n", "genus", "pp.collapse"),
         ("taxonomy_id\ts1\n2\t1e8\n11\t1e8\n", None, "--add-rank"),
-        (PROFILES["mothur"][0], "0.5", "no label"),
+        (PROFILES["taxpasta with ranks but no lineages"][0], "species", "--add-lineage"),
+        (PROFILES["mothur"][0], 0.5, "no label"),
     ],
 )
 def test_rank_that_the_file_lacks(save, text, rank, message):

@@ -30,6 +30,10 @@ SPELLINGS = {
     "totals row": CLEAN + "Total,3.5,3,1200\n",
     "totals column": "OTU ID,007,1e5,NA,Sum\na_1,1.5,0,1200,1201.5\nb 2,2,3,0,5\n",
     "row numbers": '"","OTU","007","1e5","NA"\n"1","a_1",1.5,0,1200\n"2","b 2",2,3,0\n',
+    "named row numbers": "No.,OTU,007,1e5,NA\n1,a_1,1.5,0,1200\n2,b 2,2,3,0\n",
+    "empty column": "OTU ID,007,,1e5,NA\na_1,1.5,,0,1200\nb 2,2,,3,0\n",
+    "totals with no corner": "OTU ID,007,1e5,NA,Sum\na_1,1.5,0,1200,1201.5\nb 2,2,3,0,5\nTotal,3.5,3,1200,\n",
+    "Markdown fence": f"```csv\n{CLEAN}```\n",
     "IDs last": "007,1e5,NA,OTU ID\n1.5,0,1200,a_1\n2,3,0,b 2\n",
     "samples in rows": "sample,a_1,b 2\n007,1.5,2\n1e5,0,3\nNA,1200,0\n",
 }
@@ -88,7 +92,7 @@ def test_qiime_bar_plot_has_its_metadata_last(save):
 
 
 def test_empty_cells_are_missing_and_not_zero(save, caplog):
-    adata = tx.read(save("otu,a,b\nx,,2\ny,3,NA\n"))
+    adata = tx.read(save("otu,a,b\nx,,2\ny,3,NA\nTotal,3,2\n"))
     np.testing.assert_array_equal(adata.X.toarray(), [[np.nan, 3], [2, np.nan]])
     assert "2 cells are empty" in caplog.text
 
@@ -109,6 +113,15 @@ def test_empty_cells_are_missing_and_not_zero(save, caplog):
         ("otu;a;b\nx;1.200;2\n", "thousands separator"),
         ("otu\ta\tb\nx\t1.200\t2\n", "thousands separator"),
         ("otu\ta\tb\nx\t1,200\t2\n", "thousands separator"),
+        ("otu,a,b,c,d\nx,1,5%,1,1\ny,3,95%,1,1\n", "'5%' in column 'b'"),
+        ("otu,a,b,c,d\nx,1,n.d.,1,1\ny,3,n.d.,1,1\n", "'n.d.' in column 'b'"),
+        ("otu,a,b\nx,1,2\ny,3,4\nTotal,9,9\n", "'Total' is named like a total"),
+        ("otu,a,b\n" + "".join(f"x{i},1,\ny{i},,2\n" for i in range(5)), "Fill them with 0 or with NA"),
+        ('{"rows": [{"id": "x"}], "columns": [{"id": "a"}], "matrix_type": "dense", "data": []}', "lacks rows"),
+        (
+            "#Compressed Format: groupIndex,abundance\n#1,A\nRepresentative_Sequence\ttotal\tA\nx\t5\t1,5\n",
+            "count.seqs",
+        ),
         ("OTU1,1,2\nOTU2,3,4\n", "not a header"),
         ("Escherichia coli,1\nBlautia obeum,3\n", "not a header"),
         ("taxon,rank,s1\nBlautia,genus,3\nBlautia obeum,species,3\n", "several ranks"),
@@ -146,3 +159,21 @@ def test_workbook_sheets_are_found_by_content(tmp_path):
     assert tx.read(f"{path}#Small").X.sum() == 9
     with pytest.raises(tx.InputError, match="no sheet 'Other'"):
         tx.read(f"{path}#Other")
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        (None, {}, "Expected a path"),
+        ([], {}, "no files"),
+        (["a", "a"], {}, "listed twice"),
+        ("absent", {}, "Cannot open"),
+        (["."], {}, "a folder"),
+        ("a", {"samples": "row"}, "samples must be"),
+        ("a", {"format": "qiime"}, "no format"),
+    ],
+)
+def test_bad_arguments(tmp_path, monkeypatch, path, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tx.InputError, match=message):
+        tx.read(path, **options)

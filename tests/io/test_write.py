@@ -1,4 +1,5 @@
 import csv
+import signal
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ SUFFIXES = [".tsv", ".csv", ".tsv.gz", ".biom", ".h5ad"]
 NAMES = st.lists(
     st.one_of(
         st.sampled_from(["007", "1e5", "NA", "=1+1", "'=1", "-1", "#1", "@a", "<script>", "unclassified", "taxonomy"]),
-        st.text("ab1é颗 ,\"'=#_.:", min_size=1, max_size=5).map(str.strip).filter(bool),
+        st.text("ab1é颗 ,\"'=#_.:+-@", min_size=1, max_size=5).map(str.strip).filter(bool),
     ),
     min_size=1,
     max_size=4,
@@ -134,28 +135,94 @@ def test_names_that_would_not_read_back(adata, tmp_path):
         tx.write(adata, tmp_path / "table.tsv")
 
 
-# Past a limit on file size, writes fail as on a full disk, or kill the process if SIGXFSZ has its default action.
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_formulas_stay_text_and_read_back(tmp_path, suffix):
+    texts = ["=1+1", "+A1", "-A1", "@SUM(1,2)", "'=1", '=HYPERLINK("x")']
+    table, metadata = tmp_path / f"table{suffix}", tmp_path / f"metadata{suffix}"
+    tx.write(AnnData(np.eye(6), pd.DataFrame(index=texts), pd.DataFrame({"genus": "X"}, texts)), table)
+    write_frame(pd.DataFrame({"=note": texts[::-1]}, texts), metadata)
+    for path in (table, metadata):
+        rows = csv.reader(path.read_text().splitlines(), delimiter="," if suffix == ".csv" else "\t")
+        assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
+    back = tx.read(table, metadata=metadata)
+    assert [list(back.obs_names), list(back.var_names), list(back.obs["=note"])] == [texts, texts, texts[::-1]]
+
+
+@pytest.mark.parametrize("suffix", [".h5ad", ".biom"])
+def test_columns_that_the_libraries_refuse(adata, tmp_path, suffix):
+    columns = {
+        "mg/kg": (pd.array([1.5, None], "Float64"), "1.5"),
+        3: (pd.cut([1, 5], [0, 2, 9]), "(0, 2]"),
+        "visit": (pd.Categorical(pd.to_datetime(["2024-01-25", None])), "2024-01-25"),
+        "KEGG_Pathways": (["a; ; b", "c"], "a; ; b"),
+    }
+    adata.obs = pd.DataFrame({name: cells for name, (cells, _) in columns.items()}, adata.obs_names)
+    tx.write(adata, tmp_path / f"table{suffix}")
+    first = tx.read(tmp_path / f"table{suffix}").obs.iloc[0].astype(str)
+    assert first[["mg-kg", "3", "visit", "KEGG_Pathways"]].tolist() == [text for _, text in columns.values()]
+
+
+def test_what_h5ad_cannot_store_is_named(adata, tmp_path):
+    adata.uns["odd"] = object()
+    with pytest.raises(tx.InputError, match="'odd'"):
+        tx.write(adata, tmp_path / "table.h5ad")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_taxon_without_a_lineage_keeps_its_ranks(adata, tmp_path):
+    adata.var["taxonomy"] = [None, "k__B"]
+    tx.write(adata, tmp_path / "table.tsv")
+    assert tx.read(tmp_path / "table.tsv").var["taxonomy"].tolist() == ["d__B; g__X", "k__B"]
+
+
+def test_the_files_of_an_input_folder_are_inputs(save, tmp_path):
+    with pytest.raises(tx.InputError, match="one of the inputs"):
+        check_output(save("x", "s1.tsv"), inputs=[tmp_path])
+
+
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions, links and limits")
+
+
+@needs_posix
+def test_replacing_a_file_keeps_its_permissions_and_links(adata, save, tmp_path):
+    (private := save("earlier", "private.tsv")).chmod(0o600)
+    (link := tmp_path / "link.tsv").symlink_to(private)
+    tx.write(adata, link)
+    assert (tx.read(private).shape, private.stat().st_mode & 0o777) == ((2, 2), 0o600)
+
+
+# Past a limit on file size, a write fails as on a full disk, and raises a signal, on which the process can kill itself.
 INTERRUPTED = """
-import resource, signal, sys
+import os, resource, signal, sys
 import anndata, numpy as np, taxavi as tx
-path, action = sys.argv[1:]
 write, adata = tx.write, anndata.AnnData(np.random.default_rng(0).random((200, 200)))
-signal.signal(signal.SIGXFSZ, getattr(signal, action))
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-write(adata, path)
+if sys.argv[1] == "kill":
+    signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+for path in sys.argv[2:]:
+    try:
+        write(adata, path)
+    except OSError as error:
+        print(error)
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
+def interrupt(how, *paths):
+    return subprocess.run([sys.executable, "-B", "-c", INTERRUPTED, how, *paths], capture_output=True, text=True)
+
+
+@needs_posix
+def test_a_full_disk_leaves_the_earlier_file(save, tmp_path):
+    paths = [save("earlier", f"table{suffix}") for suffix in SUFFIXES]
+    run = interrupt("full", *paths)
+    assert (run.returncode, run.stdout.count("Could not write")) == (0, len(paths))
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(paths, "earlier")
+
+
+@needs_posix
 @pytest.mark.parametrize("suffix", [".tsv", ".biom", ".h5ad"])
-@pytest.mark.parametrize("action", ["SIG_IGN", "SIG_DFL"], ids=["full disk", "kill"])
-def test_interrupted_write_leaves_the_earlier_file(save, tmp_path, suffix, action):
+def test_a_kill_in_mid_write_leaves_the_earlier_file(save, tmp_path, suffix):
     path = save("earlier", f"table{suffix}")
-    run = subprocess.run([sys.executable, "-B", "-c", INTERRUPTED, path, action], capture_output=True, text=True)
+    assert interrupt("kill", path).returncode == -signal.SIGKILL
     assert path.read_text() == "earlier"
-    if action == "SIG_IGN":
-        assert (run.returncode, "Could not write" in run.stderr) == (1, True)
-        assert list(tmp_path.iterdir()) == [path]
-    else:
-        assert run.returncode < 0
+    assert [part.stat().st_size for part in tmp_path.glob(".*/*")] == [50_000]

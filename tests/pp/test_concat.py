@@ -66,3 +66,53 @@ def test_tree_is_kept_only_if_it_holds_every_taxon():
     a.uns["tree"] = "(x:1,y:1);"
     assert "tree" in tx.pp.concat([a, cohort("b", {"y": 1})]).uns
     assert "tree" not in tx.pp.concat([a, cohort("b", {"z": 1})]).uns
+
+
+def test_numbered_ids_without_a_taxonomy_must_be_one_set():
+    first = cohort("a", {"ASV1": 1, "ASV2": 1})
+    assert tx.pp.concat([first, cohort("b", {"ASV2": 3, "ASV1": 2})]).X.toarray().tolist() == [[1, 1], [2, 3]]
+    with pytest.raises(tx.InputError, match="no taxonomy"):
+        tx.pp.concat([first, cohort("b", {"ASV1": 2})])
+
+
+def test_numbered_ids_are_checked_at_the_last_rank_that_is_known():
+    first = cohort("a", {"ASV1": 1, "ASV2": 1}, family=["F", "G"], genus=[None, None])
+    assert tx.pp.concat([first, cohort("b", {"ASV1": 2}, family=["F"], genus=["X"])]).n_vars == 2
+    with pytest.raises(tx.InputError, match="another family"):
+        tx.pp.concat([first, cohort("b", {"ASV1": 2}, family=["G"], genus=["X"])])
+
+
+@pytest.mark.parametrize("layer", [None, "estimated"])
+def test_what_a_cohort_measured_does_not_set_it_apart(layer):
+    adata = tx.pp.concat([cohort("a", {"x": 1, "y": 4, "z": 900}), cohort("b", {"x": 1, "y": 4})])
+    adata.layers["estimated"] = np.array([[1.0, 4, 900], [1, 4, 7]])
+    for function in (tx.pp.clr, tx.pp.alr, tx.tl.alpha_diversity, tx.tl.beta_diversity):
+        function(adata, layer=layer)
+    np.testing.assert_allclose(adata.layers["clr"], np.log([[0.5, 2, 450], [0.5, 2, np.nan]]))
+    np.testing.assert_allclose(adata.obsm["X_alr"], np.log([[0.25, 225], [0.25, np.nan]]))
+    assert adata.obs["shannon"].nunique() == 1
+    assert not adata.obsp["braycurtis"].any()
+
+
+@pytest.mark.parametrize("function", [tx.pp.clr, tx.tl.alpha_diversity])
+def test_cohorts_with_no_shared_taxon_are_not_compared(function):
+    with pytest.raises(tx.InputError, match="every cohort"):
+        function(tx.pp.concat([cohort("a", {"x": 1}), cohort("b", {"y": 1})]))
+
+
+def test_columns_keep_their_kind():
+    a, b = cohort("a", {"x": 1}), cohort("b", {"x": 1})
+    a.obs = a.obs.assign(age=pd.array([None], "Int64"), run=pd.Categorical([1]), arm=pd.Categorical(["z"], ["z", "b"]))
+    b.obs = b.obs.assign(age=3, run=pd.Categorical([2]), arm="a")
+    obs = tx.pp.concat([a, b]).obs
+    np.testing.assert_array_equal(obs["age"], [np.nan, 3])
+    assert list(obs["run"].cat.categories) == ["1", "2"]
+    assert list(obs["arm"].cat.categories) == ["z", "b", "a"]
+
+
+def test_bad_cohorts(both):
+    labelled = cohort("c", {"x": 1})
+    labelled.obs["cohort"] = "other"
+    for cohorts, message in [(both, "dict or list"), ([], "no cohorts"), ([both, both], "Two"), ([labelled], "key=")]:
+        with pytest.raises(tx.InputError, match=message):
+            tx.pp.concat(cohorts)

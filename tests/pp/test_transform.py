@@ -24,7 +24,10 @@ def transformed(table, **options):
 
 
 @seeded
-@given(COUNTS.filter(np.any), st.sampled_from([np.array, sparse.csr_matrix, sparse.csc_array]))
+@given(
+    COUNTS.filter(lambda counts: counts.any(axis=1).all()),
+    st.sampled_from([np.array, sparse.csr_matrix, sparse.csc_array]),
+)
 def test_log_ratios_equal_scikit_bio(counts, form):
     adata = transformed(form(counts), pseudocount=1)
     np.testing.assert_allclose(adata.layers["clr"], composition.clr(counts + 1), atol=1e-9)
@@ -67,3 +70,25 @@ def test_default_reference_is_the_most_prevalent_taxon():
 def test_bad_input(row, options):
     with pytest.raises(tx.InputError):
         tx.pp.alr(AnnData(np.array([row])), **options)
+
+
+def test_a_sample_with_no_reads_has_no_log_ratios():
+    adata = transformed(np.array([[1.0, 4], [0, 0]]))
+    for ratios in (adata.layers["clr"], adata.obsm["X_ilr"], adata.obsm["X_alr"].to_numpy()):
+        assert np.isnan(ratios).all(axis=1).tolist() == [False, True]
+    np.testing.assert_allclose(adata.layers["clr"][0], np.log([0.5, 2]))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+def test_the_input_is_untouched(form):
+    counts = np.array([[1.0, 4, 0], [2, 1, 5]])
+    adata = transformed(form(counts))
+    tx.pp.relative_abundance(adata)
+    np.testing.assert_array_equal(adata.to_df(), counts)
+
+
+def test_a_dense_result_that_cannot_fit_is_refused():
+    adata = AnnData(sparse.eye(400_000, format="csr"))
+    for function in (tx.pp.clr, tx.pp.alr, tx.pp.ilr, tx.tl.beta_diversity):
+        with pytest.raises(tx.InputError, match="GB are free"):
+            function(adata)

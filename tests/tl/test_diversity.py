@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,9 @@ from anndata import AnnData
 from scipy import sparse, stats
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
-from skbio import TreeNode
-from skbio.diversity import beta_diversity
+from skbio import DistanceMatrix, TreeNode
+from skbio.diversity import alpha_diversity, beta_diversity
+from skbio.stats.ordination import pcoa
 
 import taxavi as tx
 
@@ -105,8 +108,63 @@ def test_samples_without_a_composition(adata, cell, message):
         tx.tl.beta_diversity(adata, layer="shares")
 
 
-@pytest.mark.parametrize(("tree", "message"), [("((a,b),(c,d));", "no branch lengths"), ("(a:1,b:1);", "in_tree")])
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [("((a,b),(c,d));", "no branch lengths"), ("(a:1,b:1);", "in_tree"), ("(a:1,b:1,c:nan,d:1);", "not finite")],
+)
 def test_unusable_tree(adata, tree, message):
     adata.uns["tree"] = tree
     with pytest.raises(tx.InputError, match=message):
         tx.tl.beta_diversity(adata, "weighted_unifrac")
+
+
+@pytest.mark.parametrize("metric", ["pielou_e", "simpson_e", "dominance", "chao1", "fisher_alpha", "goods_coverage"])
+def test_alpha_of_the_stored_cells_equals_scikit_bio_on_whole_rows(adata, metric):
+    tx.tl.alpha_diversity(adata, metric)
+    np.testing.assert_allclose(adata.obs[metric], alpha_diversity(metric, COUNTS.astype(int)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["braycurtis", "jaccard", "jensenshannon", "euclidean", "aitchison"])
+def test_rare_and_common_taxa_add_up_to_the_dense_distance(metric):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(4, (40, 60)) * (rng.random((40, 60)) < np.geomspace(0.01, 1, 60))
+    counts[1] = counts[0]
+    distances = tx.tl.beta_diversity(AnnData(sparse.csr_matrix(counts)), metric, copy=True).obsp[metric]
+    logs = np.log(counts + 0.5)
+    special = {"jaccard": counts > 0, "aitchison": logs - logs.mean(1, keepdims=True)}
+    table = special.get(metric, counts / counts.sum(1, keepdims=True))
+    # DistanceMatrix, which PERMANOVA takes, demands exact symmetry and a diagonal of zeros.
+    found = DistanceMatrix(distances).condensed_form()
+    np.testing.assert_allclose(found, pdist(table, metric.replace("aitchison", "euclidean")), atol=1e-7)
+
+
+def test_aitchison_without_zeros_needs_no_pseudocount():
+    adata = tx.tl.beta_diversity(AnnData(np.array([[1.0, 4], [40, 10]])), "aitchison", copy=True)
+    assert adata.obsp["aitchison"][0, 1] == pytest.approx(np.log(4) * np.sqrt(2))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("n_samples", "n_taxa"), [(30, 20), (520, 20), (520, 3)])
+def test_pcoa_equals_scikit_bio(n_samples, n_taxa):
+    adata = AnnData(np.random.default_rng(0).lognormal(size=(n_samples, n_taxa)))
+    metric = "braycurtis" if n_taxa > 3 else "euclidean"  # The latter has fewer axes than are asked for.
+    tx.tl.beta_diversity(adata, metric)
+    expected = pcoa(DistanceMatrix(adata.obsp[metric]), dimensions=10).samples
+    np.testing.assert_allclose(np.abs(adata.obsm["X_pcoa"]), np.abs(expected), atol=1e-6)
+
+
+def test_sparse_input_stays_sparse():
+    cells = np.arange(40_000)
+    adata = AnnData(sparse.csr_matrix((np.ones(len(cells)), (cells % 400, cells))))
+    tracemalloc.start()
+    tx.tl.alpha_diversity(adata)
+    tx.tl.beta_diversity(adata, "aitchison")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * adata.n_obs * adata.n_vars / 10
+
+
+@pytest.mark.parametrize(("samples", "metric", "message"), [(4, "bray", "no metric"), (1, "jaccard", "two samples")])
+def test_bad_requests(adata, samples, metric, message):
+    with pytest.raises(tx.InputError, match=message):
+        tx.tl.beta_diversity(adata[:samples], metric)

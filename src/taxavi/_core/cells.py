@@ -1,15 +1,22 @@
-"""Sums over a table's known cells, and the table with its unknown cells marked."""
+"""A table's cells in the forms that calculations need, with the unknown ones marked or set apart."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from taxavi._core.memory import check_memory
 from taxavi._core.table import get_abundances, get_measured
+
+_BLOCK_CELLS = 1_000_000
 
 
 def get_dense(adata: AnnData, layer: str | None = None) -> np.ndarray:
     """Return a checked dense copy, with NaN also for the zeros of taxa that a sample's cohort did not measure."""
-    table = get_abundances(adata, layer).toarray()
+    abundances = get_abundances(adata, layer)
+    check_memory(adata.shape, bytes_per_cell=24, advice="Leave out the rare taxa with taxavi.pp.filter_taxa.")
+    table = abundances.toarray()
     measured, cohort = get_measured(adata)
     if not measured.all():
         table[(table == 0) & ~measured[cohort]] = np.nan
@@ -39,6 +46,12 @@ def like(matrix: object, table: sparse.csr_array) -> np.ndarray | sparse.csr_mat
     return sparse.csr_matrix(table) if sparse.issparse(matrix) else table.toarray()
 
 
-def default_pseudocount(table: np.ndarray) -> float:
-    """Return half the smallest value, which suits any unit, or 0 if the table has no zeros."""
-    return float(table[table > 0].min()) / 2 if (table == 0).any() else 0.0
+def default_pseudocount(values: np.ndarray) -> float:
+    """Return what to add to a table with zeros: half its smallest positive value, which suits any unit."""
+    return float(values[values > 0].min()) / 2
+
+
+def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Yield runs of rows that are small enough to be made dense."""
+    step = max(1, _BLOCK_CELLS // max(n_columns, 1))
+    return (slice(start, start + step) for start in range(0, n_rows, step))

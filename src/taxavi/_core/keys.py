@@ -3,11 +3,20 @@
 RANKS = ("domain", "phylum", "class", "order", "family", "genus", "species", "strain")
 """``var``: one column for each taxonomic rank that is known, from the broadest down."""
 
+LINEAGE = "taxonomy"
+"""``var``: each taxon's lineage as one text."""
+
+RANK = "rank"
+"""``uns``: the one rank that the taxa are at, if they were selected or collapsed to it."""
+
 TREE = "tree"
 """``uns``: the phylogeny as Newick text."""
 
 UNCLASSIFIED = "unclassified"
 """``obs``: reads that were assigned to no taxon of the table."""
+
+TOTAL_READS = "total_reads"
+"""``obs``: all the reads that a profiler was given."""
 
 MEASURED = "measured"
 """``varm``: a boolean frame of taxa by cohorts. Where it is false, the cohort's zeros mean "not measured"."""

@@ -37,10 +37,7 @@ def get_abundances(adata: AnnData, layer: str | None = None) -> sparse.csr_array
         raise InputError(
             f"Duplicate taxon names: {examples(repeated)}. Sum them, or call adata.var_names_make_unique()."
         )
-    # scipy.sparse has no half precision.
-    table = sparse.csr_array(matrix.astype(np.float64), copy=False)
-    table.sum_duplicates()
-    table.eliminate_zeros()
+    table = to_sparse(matrix)
     _refuse(adata, table, np.isinf(table.data), "infinite values", "Replace them with NaN to mark them as missing.")
     _refuse(
         adata,
@@ -49,6 +46,21 @@ def get_abundances(adata: AnnData, layer: str | None = None) -> sparse.csr_array
         "negative values",
         "Pass counts or proportions, not log-ratios (CLR, ILR) or scaled values.",
     )
+    return table
+
+
+def to_sparse(matrix: Matrix) -> sparse.csr_array:
+    """Return a float64 copy, with each cell stored once and no stored zeros."""
+    if isinstance(matrix, np.ndarray):
+        # This takes a third of the time and memory of csr_array(matrix), which also refuses half precision.
+        dense = np.asarray(matrix)
+        is_stored = dense != 0
+        columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)[is_stored]
+        parts = dense[is_stored].astype(np.float64, copy=False), columns, np.r_[0, is_stored.sum(axis=1).cumsum()]
+        return sparse.csr_array(sparse.csr_matrix(parts, dense.shape))  # Only the latter picks the least index type.
+    table = sparse.csr_array(matrix.astype(np.float64))
+    table.sum_duplicates()
+    table.eliminate_zeros()
     return table
 
 
@@ -75,6 +87,12 @@ def get_measured(adata: AnnData) -> tuple[np.ndarray, np.ndarray]:
             "If you renamed the cohorts, rename its columns too."
         )
     return measured.to_numpy(dtype=bool).T, cohort
+
+
+def get_shared_taxa(adata: AnnData) -> np.ndarray:
+    """Return which taxa, ``(taxa,)``, were measured in the cohort of every sample."""
+    measured, cohort = get_measured(adata)
+    return measured[np.unique(cohort)].all(axis=0)
 
 
 def _refuse(adata: AnnData, table: sparse.csr_array, is_bad: np.ndarray, what: str, advice: str) -> None:

@@ -8,12 +8,6 @@ import pandas as pd
 
 from taxavi._core import keys
 
-LINEAGE = "taxonomy"
-"""``var``: each taxon's lineage as one text."""
-
-RANK = "rank"
-"""``uns``: the one rank that the taxa are at, if they were selected or collapsed to it."""
-
 RANK_OF_LETTER = dict(zip("dpcofgst", keys.RANKS, strict=True)) | {"k": "domain", "sk": "domain"}
 
 # Databases of eukaryotes put further ranks above the phylum.
@@ -85,7 +79,7 @@ def get_ranks(var: pd.DataFrame) -> pd.DataFrame:
     """Return the ranks of ``var``, from its rank columns or else its lineage column. It may have no columns."""
     if columns := rank_columns(var.columns):
         return tidy_ranks(var[columns])
-    return ranks_from_lineages(var[LINEAGE]) if LINEAGE in var else var[[]]
+    return ranks_from_lineages(var[keys.LINEAGE]) if keys.LINEAGE in var else var[[]]
 
 
 def _name_ranks(levels: list[tuple[str | None, str | None]], by_position: list[str]) -> dict[str, str | None]:

@@ -1,9 +1,9 @@
-"""The phylogeny in ``uns``, and the balances that it defines. Nothing here recurses, so any shape of tree works."""
+"""The phylogeny in ``uns``, with its branches and balances. Nothing here recurses, so any shape of tree works."""
 
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from skbio import TreeNode
 from skbio.io import NewickFormatError
 
 from taxavi._core import keys
+from taxavi._core.cells import row_blocks
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
+from taxavi._core.memory import check_memory
 from taxavi._core.taxonomy import get_ranks
 
 MAX_TREE_DEPTH = 200_000
@@ -33,6 +35,22 @@ class Balances(NamedTuple):
         """Return the weight of a taxon on either side of each balance (Egozcue and Pawlowsky-Glahn 2005)."""
         r, s = self.middle - self.start, self.stop - self.middle
         return np.sqrt(s / (r * (r + s))), -np.sqrt(r / (s * (r + s)))
+
+
+class Branches(NamedTuple):
+    """Branch ``i`` has the length ``length[i]``, and the taxa ``order[start[i]:stop[i]]`` below it."""
+
+    order: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    length: np.ndarray
+
+    def sum_below(self, table: sparse.csr_array) -> Iterator[np.ndarray]:
+        """Yield the sum of each sample below each branch, ``(samples, branches)``, for a few samples at a time."""
+        table = table[:, self.order]
+        for rows in row_blocks(table.shape[0], len(self.length)):
+            sums = np.pad(table[rows].toarray().cumsum(axis=1), ((0, 0), (1, 0)))
+            yield sums.take(self.stop, axis=1) - sums.take(self.start, axis=1)
 
 
 def parse_newick(text: str) -> TreeNode:
@@ -55,7 +73,7 @@ def to_newick(tree: TreeNode) -> str:
     """Write a tree with every name quoted. scikit-bio's own writer turns spaces into underscores."""
     parts: list[str] = []
     for node in tree.pre_and_postorder():
-        if node.children and (not parts or parts[-1] in "(,"):
+        if node.children and (not parts or parts[-1] in ("(", ",")):
             parts.append("(")
             continue
         name = "" if node.name is None else "'" + node.name.replace("'", "''") + "'"
@@ -107,17 +125,31 @@ def get_tree(adata: AnnData) -> TreeNode:
     return tree
 
 
+def get_branches(adata: AnnData) -> Branches:
+    """Return the branches of :func:`get_tree`, the one above its top node included."""
+    tree = get_tree(adata)
+    start, stop, length = map(
+        np.array, zip(*((runs[0], runs[-1], node.length or 0.0) for node, runs in _tip_runs(tree)), strict=True)
+    )
+    if not length.any() or not np.isfinite(length).all():
+        raise InputError("The tree has no branch lengths, or some that are not finite. This metric needs them.")
+    if len(tree.children) > 2:
+        logger.info(
+            "The tree looks unrooted, with %d branches at its top. That node is taken as the root.", len(tree.children)
+        )
+    order = adata.var_names.get_indexer([tip.name for tip in tree.tips(include_self=True)])
+    return Branches(order, start, stop, length.clip(0))  # Neighbour joining can leave slightly negative lengths.
+
+
 def get_balances(adata: AnnData) -> Balances:
     """Return the ``n_taxa - 1`` balances of the tree, or else of the taxonomy, with each polytomy split evenly."""
     tree = get_tree(adata) if keys.TREE in adata.uns else _taxonomy_tree(adata)
     tips: list[str] = []
     splits = []
-    first_tip: dict[int, int] = {}
-    for node in tree.postorder():
-        first_tip[id(node)] = first_tip[id(node.children[0])] if node.children else len(tips)
+    for node, runs in _tip_runs(tree):
         if node.is_tip():
             tips.append(node.name)
-        pending = [[*(first_tip[id(child)] for child in node.children), len(tips)]]
+        pending = [runs]
         while pending:
             if len(edges := pending.pop()) > 2:
                 half = len(edges) // 2
@@ -131,9 +163,21 @@ def ilr_basis(adata: AnnData) -> sparse.csr_array:
     """Return the orthonormal basis of :func:`get_balances`, ``(n_taxa - 1, n_taxa)``, with columns in ``var`` order."""
     order, start, middle, stop = balances = get_balances(adata)
     sides = np.column_stack([middle - start, stop - middle])
+    check_memory((int(sides.sum()),), bytes_per_cell=48, advice="The tree is too deep for an ILR basis. Use the CLR.")
     values = np.repeat(np.column_stack(balances.weights()).ravel(), sides.ravel())
     columns = np.concatenate([order[:0], *(order[a:b] for a, b in zip(start, stop, strict=True))])
     return sparse.csr_array((values, columns, np.r_[0, sides.sum(1).cumsum()]), shape=(len(start), adata.n_vars))
+
+
+def _tip_runs(tree: TreeNode) -> Iterator[tuple[TreeNode, list[int]]]:
+    """Yield each node after its children, with the number of the first tip of each child and of the tip after them."""
+    first_tip: dict[int, int] = {}
+    n_tips = 0
+    for node in tree.postorder():
+        starts = [first_tip.pop(id(child)) for child in node.children] or [n_tips]
+        first_tip[id(node)] = starts[0]
+        n_tips += not node.children
+        yield node, [*starts, n_tips]
 
 
 def _taxonomy_tree(adata: AnnData) -> TreeNode:

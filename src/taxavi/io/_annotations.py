@@ -1,7 +1,7 @@
 """Metadata, taxonomies and trees: finding their IDs, and joining them to a table."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from anndata import AnnData
@@ -9,58 +9,13 @@ from anndata import AnnData
 from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.taxonomy import LINEAGE, rank_columns, ranks_from_lineages, split_lineage, tidy_ranks
+from taxavi._core.taxonomy import rank_columns
 from taxavi.io import _headings
-from taxavi.io._cells import type_column
+from taxavi.io._frames import make_frame, make_var
 from taxavi.io._grid import Grid
-from taxavi.io._ids import join_ids, match_ids
+from taxavi.io._ids import is_lineage, is_row_numbers, join_ids, match_ids, mostly
 
 _MEASUREMENT = re.compile(r"-?\d+[.,]\d+|")
-_PREFIXED = re.compile(r"(?:[a-z]{1,2}|D_\d+)__")
-
-
-def is_lineage(name: str) -> bool:
-    """Tell whether an ID is itself a lineage."""
-    return bool(_PREFIXED.match(name)) or name.count(";") > 1
-
-
-def mostly(test: Callable[[str], object], names: Sequence[str]) -> bool:
-    """Tell whether most names pass a test, judging by a few hundred of them."""
-    some = names[:: len(names) // 200 + 1]
-    return 2 * sum(bool(test(name)) for name in some) > len(some)
-
-
-def make_frame(
-    columns: Mapping[str, Sequence[str]], ids: Sequence[str], *, text: Collection[str] = (), decimal: str = "."
-) -> pd.DataFrame:
-    """Return columns of text as a typed frame, under names that h5ad can store."""
-    typed: dict[str, pd.Series] = {}
-    for name, cells in columns.items():
-        key = re.sub(r"/|^\.$|^_(?=index$)", "-", name)
-        if key in typed:
-            raise InputError(f"Two columns are named {key!r}.")
-        if key != name:
-            logger.info("Column %r is named %r, since h5ad cannot store the former.", name, key)
-        typed[key] = type_column(name, cells, as_text=name in text, decimal=decimal)
-    return pd.DataFrame(typed, index=range(len(ids))).set_axis(pd.Index(list(ids), dtype=str))
-
-
-def make_var(columns: Mapping[str, Sequence[str]], ids: Sequence[str]) -> pd.DataFrame:
-    """Return annotations of taxa as ``var``, with a column for each rank that they or the IDs give."""
-    columns = dict(columns)
-    for pattern, key in ((_headings.LINEAGE, LINEAGE), (_headings.TAXID, "taxid")):
-        if names := [name for name in columns if pattern.fullmatch(_headings.plain(name))]:
-            columns[key] = columns.pop(key if key in names else names[0])
-    given = rank_columns(columns)
-    ranks = tidy_ranks(pd.DataFrame({name: columns.pop(name) for name in given}))
-    if LINEAGE not in columns and not given and mostly(is_lineage, ids):
-        columns[LINEAGE] = ids
-    if LINEAGE in columns:
-        tidy = {lineage: "; ".join(split_lineage(lineage)) for lineage in set(columns[LINEAGE])}
-        columns[LINEAGE] = [tidy[lineage] for lineage in columns[LINEAGE]]
-        ranks = ranks if given else ranks_from_lineages(pd.Series(columns[LINEAGE], dtype=object))
-    var = make_frame(columns, ids, text={LINEAGE, "taxid"})
-    return pd.concat([ranks.astype("category").set_axis(var.index), var], axis=1) if len(ranks.columns) else var
 
 
 def count_matches(grids: list[Grid], ids: Sequence[str]) -> int:
@@ -68,16 +23,20 @@ def count_matches(grids: list[Grid], ids: Sequence[str]) -> int:
     return _find_ids(grids, ids)[0] if grids else 0
 
 
-def add_metadata(adata: AnnData, grids: list[Grid], text: Collection[str]) -> None:
-    """Join a table of samples to ``obs``. The columns in ``text`` are not read as numbers."""
+def add_metadata(adata: AnnData, grids: list[Grid], kinds: Mapping[str, object]) -> None:
+    """Join a table of samples to ``obs``. Columns that ``kinds`` gives as categories keep their levels and order."""
     grid, columns = _join(grids, list(adata.obs_names), items="samples", other="metadata")
+    categories = {name: kind for name, kind in kinds.items() if isinstance(kind, pd.CategoricalDtype)}
+    text = set(categories)
     for row in grid.comments:
         if (cells := grid.cells(row))[0].casefold() in ("#q2:types", "#sk:types"):
-            text = {
-                *text,
-                *(name for name, kind in zip(grid.header, cells, strict=False) if kind.casefold() == "categorical"),
-            }
+            text |= {name for name, kind in zip(grid.header, cells, strict=False) if kind.casefold() == "categorical"}
     frame = make_frame(columns, adata.obs_names, text=text, decimal=grid.decimal)
+    for key, (name, cells) in zip(frame.columns, columns.items(), strict=True):
+        if name in categories:
+            levels = categories[name].categories.astype(str).str.strip().unique()
+            column = pd.Categorical.from_codes(levels.get_indexer(cells), levels, categories[name].ordered)
+            frame[key] = column.remove_unused_categories()
     _warn_of_look_alikes(frame)
     adata.obs = _overlay(adata.obs, frame)
 
@@ -91,8 +50,8 @@ def add_taxonomy(adata: AnnData, grids: list[Grid]) -> None:
         lineages = [name for name, cells in columns.items() if any(map(is_lineage, cells))]
         if not lineages:
             raise InputError("No column holds lineages, and none is named after a rank, such as 'genus'.")
-        columns[LINEAGE] = columns.pop(lineages[0])
-    old = adata.var.drop(columns=[*rank_columns(adata.var.columns), LINEAGE], errors="ignore")
+        columns[keys.LINEAGE] = columns.pop(lineages[0])
+    old = adata.var.drop(columns=[*rank_columns(adata.var.columns), keys.LINEAGE], errors="ignore")
     adata.var = _overlay(old, make_var(columns, adata.var_names))
 
 
@@ -136,11 +95,6 @@ def _join(grids: list[Grid], ids: list[str], *, items: str, other: str) -> tuple
             raise InputError(f"Two columns are named {name!r}.")
         columns[name or f"column_{index + 1}"] = [cells[row] for row in position]
     return grid, columns
-
-
-def is_row_numbers(cells: list[str]) -> bool:
-    """Tell whether a column merely counts the rows, as R and pandas write by default."""
-    return any(cells == [str(row + first) for row in range(len(cells))] for first in (0, 1))
 
 
 def _find_ids(grids: list[Grid], ids: Sequence[str]) -> tuple[int, Grid, int]:

@@ -12,10 +12,13 @@ from biom.exception import TableException
 from scipy import sparse
 
 from taxavi._core.taxonomy import rank_columns
-from taxavi.io._annotations import make_frame, make_var
+from taxavi.io._assemble import Request
+from taxavi.io._frames import make_frame, make_var
 from taxavi.io._ids import check_unique
 from taxavi.io._source import Source, parsing
-from taxavi.io._table import Request
+
+# biom-format takes annotations of these names to be lists.
+_LISTS = ("taxonomy", "Taxonomy", "KEGG_Pathways", "collapsed_ids")
 
 
 def is_biom(source: Source) -> bool:
@@ -37,15 +40,13 @@ def read_biom(source: Source, _: Request) -> AnnData:
 
 
 def write_biom(
-    file: h5py.File, table: sparse.csr_matrix, obs: pd.DataFrame, var: pd.DataFrame, lineages: list[str]
+    file: h5py.File, table: sparse.csr_array, obs: pd.DataFrame, var: pd.DataFrame, lineages: list[str]
 ) -> None:
     """Write BIOM 2.1, with ``obs`` and ``var`` as text, and the ranks as BIOM's list named ``taxonomy``."""
-    taxa = _as_records(var.drop(columns=[*rank_columns(var.columns), "taxonomy"], errors="ignore"))
-    for record, lineage in zip(taxa, lineages, strict=False):
-        record["taxonomy"] = lineage.split("; ")
-    samples = _as_records(obs)
+    var = var.drop(columns=rank_columns(var.columns))
+    samples, taxa = _as_records(obs), _as_records(var.assign(taxonomy=lineages) if lineages else var)
     content = biom.Table(
-        table.T,
+        sparse.csr_matrix(table.T),
         list(var.index),
         list(obs.index),
         taxa if any(taxa) else None,
@@ -58,7 +59,7 @@ def write_biom(
 def _load_hdf5(data: bytes) -> biom.Table:
     with h5py.File(io.BytesIO(data)) as file:
         try:
-            return biom.Table.from_hdf5(file, axis="observation", parse_fs={"taxonomy": _join_levels})
+            return biom.Table.from_hdf5(file, axis="observation", parse_fs=dict.fromkeys(_LISTS, _join_levels))
         except TableException:  # It does not say which IDs are duplicates.
             check_unique(file["sample/ids"].asstr()[:], file["observation/ids"].asstr()[:])
             raise
@@ -66,7 +67,7 @@ def _load_hdf5(data: bytes) -> biom.Table:
 
 def _join_levels(levels: bytes | Sequence[bytes]) -> str:
     # biom-format's own parser drops empty levels, which shifts the names after them to other ranks.
-    return (levels if isinstance(levels, bytes) else b"; ".join(levels)).decode()
+    return (levels if isinstance(levels, bytes) else b"; ".join(levels)).decode().rstrip("; ")
 
 
 def _name_ranks(ranks: str, lineages: list[str]) -> dict[str, list[str]]:
@@ -79,6 +80,8 @@ def _name_ranks(ranks: str, lineages: list[str]) -> dict[str, list[str]]:
 def _load_json(text: str) -> biom.Table:
     content = json.loads(text)
     check_unique(*([str(entry["id"]) for entry in content[axis]] for axis in ("columns", "rows")))
+    if content["matrix_type"] == "dense" and len(content["data"]) != len(content["rows"]):
+        raise ValueError("The matrix lacks rows")  # biom-format would fill them with zeros.
     return biom.Table.from_json({"date": None, "generated_by": None, "type": None} | content)
 
 
@@ -95,4 +98,7 @@ def _as_text(value: object) -> str:
 
 def _as_records(frame: pd.DataFrame) -> list[dict[str, object]]:
     text = frame.astype(object).where(frame.notna(), "").astype(str)
-    return [dict(zip(map(str, frame.columns), row, strict=True)) for row in text.to_numpy()]
+    return [
+        {name: cell.split("; ") if name in _LISTS else cell for name, cell in zip(frame.columns, row, strict=True)}
+        for row in text.to_numpy()
+    ]

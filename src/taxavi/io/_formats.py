@@ -6,12 +6,13 @@ from typing import NamedTuple
 import anndata
 from anndata import AnnData
 
-from taxavi.io import _profilers
+from taxavi.io import _kraken, _mothur, _profilers, _taxpasta
+from taxavi.io._assemble import Request
 from taxavi.io._biom import is_biom, read_biom
 from taxavi.io._grid import Grid
 from taxavi.io._ids import check_unique
 from taxavi.io._source import Source, parsing
-from taxavi.io._table import Request, read_table
+from taxavi.io._table import read_table
 
 
 class Format(NamedTuple):
@@ -36,10 +37,10 @@ def _read_h5ad(source: Source, _: Request) -> AnnData:
 FORMATS = {
     "biom": Format(is_biom, read_biom),
     "h5ad": Format(lambda source: bool(source.hdf5_groups), _read_h5ad),
-    "mothur": _text(_profilers.is_mothur, _profilers.read_mothur),
-    "kraken": _text(_profilers.is_kraken, _profilers.read_kraken),
-    "bracken": _text(_profilers.is_bracken, _profilers.read_bracken),
-    "taxpasta": _text(_profilers.is_taxpasta, _profilers.read_taxpasta),
+    "mothur": _text(_mothur.is_mothur, _mothur.read_mothur),
+    "kraken": _text(_kraken.is_kraken, _kraken.read_kraken),
+    "bracken": _text(_kraken.is_bracken, _kraken.read_bracken),
+    "taxpasta": _text(_taxpasta.is_taxpasta, _taxpasta.read_taxpasta),
     "motus": _text(_profilers.is_motus, _profilers.read_motus),
     "humann": _text(_profilers.is_humann, _profilers.read_humann),
     "metaphlan": _text(_profilers.is_metaphlan, _profilers.read_metaphlan),

@@ -2,7 +2,9 @@
 
 import re
 
-FEATURE_ID = re.compile(r"x?(z?otus?|asvs?|esv|features?|taxon|taxa|motu|clade)(ids?|names?|number)?")
+FEATURE_ID = re.compile(
+    r"x?(z?otus?|asvs?|esv|features?|taxon|taxa|motu|clade|representativesequence)(ids?|names?|number)?"
+)
 SAMPLE_ID = re.compile(r"x?samples?(ids?|names?)?")
 LINEAGE = re.compile(r"(consensus)?(taxonomy|lineage)|taxon|classification")
 TAXID = re.compile(r"(ncbi|clade)?tax(onomy)?id")

@@ -1,8 +1,8 @@
-"""Matching the IDs of two files, which R and pipelines often respell on the way."""
+"""What IDs look like, and matching those of two files, which R and pipelines often respell on the way."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
 from taxavi._core.names import match_unique
 
+_PREFIXED = re.compile(r"(?:[a-z]{1,2}|D_\d+)__")
 _TOOL_SUFFIX = re.compile(
     r"([._-](gz|txt|tsv|csv|out|biom|(taxonomic_)?profiled?|k?report2?|k2report|kraken2?|krakenuniq|bracken(_species)?"
     r"|metaphlan\d?|bugs_list|motus|abundances?|rpks|genefamilies|pathabundance)){1,8}$",
@@ -28,6 +29,22 @@ def check_unique(samples: Sequence[str], taxa: Sequence[str]) -> None:
         if len(set(ids)) < len(ids):
             repeated = [name for name, count in Counter(ids).items() if count > 1]
             raise InputError(f"The table has duplicate {kind} IDs: {examples(repeated)}.")
+
+
+def is_lineage(name: str) -> bool:
+    """Tell whether an ID is itself a lineage."""
+    return bool(_PREFIXED.match(name)) or name.count(";") > 1
+
+
+def mostly(test: Callable[[str], object], names: Sequence[str]) -> bool:
+    """Tell whether most names pass a test, judging by a few hundred of them."""
+    some = names[:: len(names) // 200 + 1]
+    return 2 * sum(bool(test(name)) for name in some) > len(some)
+
+
+def is_row_numbers(cells: list[str]) -> bool:
+    """Tell whether a column merely counts the rows, as R and pandas write by default."""
+    return any(cells == [str(row + first) for row in range(len(cells))] for first in (0, 1))
 
 
 def _as_r_name(name: str) -> str:
@@ -62,10 +79,10 @@ def join_ids(ids: Sequence[str], others: Sequence[str], *, items: str, other: st
         )
     notes = [f"Matched {len(found):,} of {len(ids):,} {items} to the {other}."]
     if respelled := [f"{ours} = {theirs}" for ours, theirs in found if ours != theirs]:
-        notes.append(f"{len(respelled):,} match only under another spelling: {examples(respelled, 3)}.")
+        notes.append(f"{len(respelled):,} matched under another spelling: {examples(respelled, 3)}.")
     if lacking := [name for name, index in zip(ids, position, strict=True) if index < 0]:
-        notes.append(f"{len(lacking):,} are not in the {other}, and are kept: {examples(lacking, 3)}.")
+        notes.append(f"Kept {len(lacking):,} that the {other} lacks: {examples(lacking, 3)}.")
     if unused := np.delete(np.array(others, dtype=object), position[position >= 0]).tolist():
-        notes.append(f"{len(unused):,} in the {other} are not in the table: {examples(unused, 3)}.")
+        notes.append(f"The {other} has {len(unused):,} that the table lacks: {examples(unused, 3)}.")
     (logger.warning if lacking or respelled else logger.info)("%s", " ".join(notes))
     return position

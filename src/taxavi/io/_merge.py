@@ -10,16 +10,15 @@ from scipy import sparse
 from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 from taxavi._core.frames import stack_frames
-from taxavi._core.taxonomy import RANK
 from taxavi.io._ids import strip_suffixes
-from taxavi.io._profilers import name_homonyms
+from taxavi.io._kraken import name_homonyms
 
 
 def merge_profiles(profiles: dict[Path, AnnData], formats: dict[Path, str]) -> AnnData:
     """Stack profiles over all their taxa. A profile lists what was found, so a taxon that it lacks is a zero."""
     if wide := [path for path, profile in profiles.items() if profile.n_obs != 1]:
         raise InputError(f"{wide[0]} is not one sample's profile. Read tables one by one, then call taxavi.pp.concat.")
-    kinds = {(formats[path], p.uns.get(RANK)): path for path, p in profiles.items() if p.n_vars}
+    kinds = {(formats[path], p.uns.get(keys.RANK)): path for path, p in profiles.items() if p.n_vars}
     if not kinds:
         raise InputError(f"None of the {len(profiles):,} files has a taxon at this rank. Pass another rank=.")
     if len(kinds) > 1:
@@ -43,5 +42,5 @@ def merge_profiles(profiles: dict[Path, AnnData], formats: dict[Path, str]) -> A
     values = np.concatenate([sparse.csr_matrix(profile.X).toarray().ravel() for profile in profiles.values()])
     table = sparse.csr_matrix((values, (rows, columns)), shape=(len(obs), len(taxa)))
     table.eliminate_zeros()
-    uns = {RANK: ranks[0]} if (ranks := [rank for _, rank in kinds if rank]) else {}
+    uns = {keys.RANK: ranks[0]} if (ranks := [rank for _, rank in kinds if rank]) else {}
     return AnnData(table, obs=obs, var=stack_frames([var[~var.index.duplicated()].set_axis(taxa.astype(str))]), uns=uns)

@@ -8,12 +8,21 @@ from anndata import AnnData
 from scipy import sparse
 
 from taxavi._core import keys
+from taxavi._core.cells import split_missing
 from taxavi._core.errors import InputError, examples
-from taxavi._core.taxonomy import RANK, RANK_OF_LETTER, get_ranks, rank_columns, split_lineage, split_prefix
-from taxavi.io._table import Request
+from taxavi._core.table import to_sparse
+from taxavi._core.taxonomy import ALL_RANKS, RANK_OF_LETTER, get_ranks, rank_columns, split_lineage, split_prefix
+from taxavi.io._assemble import Request
 
 DEFAULT_RANK = "species"
 METAPHLAN_UNASSIGNED = {"unclassified", "unknown"}
+# As Kraken, Bracken and NCBI spell the ranks.
+RANK_OF_CODE = {letter.upper(): rank for letter, rank in RANK_OF_LETTER.items()} | {
+    **{rank: rank for rank in ALL_RANKS},
+    "K": "kingdom",
+    "S1": "strain",
+    "superkingdom": "domain",
+}
 
 
 def choose_rank(ranks: Iterable[str], request: Request) -> str:
@@ -31,13 +40,13 @@ def select_rank(adata: AnnData, ranks: np.ndarray, rank: str) -> AnnData:
     selected = adata[:, ranks == rank].copy()
     var = selected.var
     selected.var = var.drop(columns=[name for name in rank_columns(var) if var[name].isna().all()])
-    selected.uns[RANK] = rank
+    selected.uns[keys.RANK] = rank
     return selected
 
 
 def select_nested(adata: AnnData, request: Request) -> AnnData:
     """Keep one rank if the IDs are lineages, some of which include others. Refuse a rank that cannot be chosen."""
-    if RANK in adata.uns and request.rank in (None, adata.uns[RANK]):
+    if keys.RANK in adata.uns and request.rank in (None, adata.uns[keys.RANK]):
         return adata
     is_nested = _is_nested(adata)
     if not is_nested and not request.rank:
@@ -88,8 +97,12 @@ def _is_nested(adata: AnnData) -> bool:
                 if cut[0] == "|":
                     return True
                 parent_of[child] = parent
-    if not parent_of:
+    if 2 * len({*parent_of, *parent_of.values()}) < len(names):
         return False
     edges = (list(parent_of), list(parent_of.values()))
-    adding = sparse.csr_matrix((np.ones(len(parent_of)), edges), shape=(adata.n_vars, adata.n_vars))
-    return (adata.X @ adding - 1.01 * adata.X).max() <= 0
+    adding = sparse.csr_array((np.ones(len(parent_of)), edges), shape=(adata.n_vars, adata.n_vars))
+    table = to_sparse(adata.X)
+    inside = split_missing(table)[0] @ adding
+    # Rounding lets the parts of a small clade exceed it. A missing cell is no evidence either way.
+    excess = (inside - table).data
+    return excess[excess > 0].sum() <= 0.01 * inside.sum()

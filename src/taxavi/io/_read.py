@@ -1,7 +1,7 @@
 """One call from files to AnnData."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -11,19 +11,19 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
+from taxavi._core.files import PathLike
 from taxavi._core.log import logger
-from taxavi._core.taxonomy import RANK
 from taxavi.io._annotations import add_metadata, add_taxonomy, add_tree, count_matches
+from taxavi.io._assemble import Request
 from taxavi.io._formats import FORMATS
 from taxavi.io._grid import Grid
 from taxavi.io._ids import strip_suffixes
 from taxavi.io._merge import merge_profiles
 from taxavi.io._ranks import select_nested
 from taxavi.io._source import Source, naming
-from taxavi.io._table import Request
 
-PathLike = str | os.PathLike[str]
 Annotations: TypeAlias = PathLike | pd.DataFrame | None
 
 
@@ -78,7 +78,9 @@ def read(
         raise InputError(f"samples must be 'rows' or 'columns', not {samples!r}.")
     if format not in (None, *FORMATS):
         raise InputError(f"There is no format {format!r}. The formats are: {examples(FORMATS, 20)}.")
-    rank = rank and {"kingdom": "domain"}.get(rank.casefold(), rank.casefold())
+    if rank is not None:
+        rank = str(rank).casefold()
+        rank = "domain" if rank == "kingdom" else rank
     paths = _list_files(path_or_paths, besides=[metadata, taxonomy, tree])
     sample_tables, taxon_tables = _open_annotations(metadata, paths), _open_annotations(taxonomy, paths)
 
@@ -103,10 +105,11 @@ def read(
     _report(adata, paths, formats[paths[0]])
 
     if isinstance(metadata, pd.DataFrame):
-        add_metadata(adata, sample_tables, text=metadata.select_dtypes("category").columns.astype(str))
+        with naming("metadata"):
+            add_metadata(adata, sample_tables, kinds={str(name): kind for name, kind in metadata.dtypes.items()})
     elif metadata is not None:
         with naming(metadata):
-            add_metadata(adata, sample_tables, text=())
+            add_metadata(adata, sample_tables, kinds={})
     if taxonomy is not None:
         with naming("taxonomy" if isinstance(taxonomy, pd.DataFrame) else taxonomy):
             add_taxonomy(adata, taxon_tables)
@@ -123,7 +126,7 @@ def _as_path(path: object) -> Path:
 
 
 def _list_files(given: PathLike | Sequence[PathLike], besides: list[Annotations]) -> list[Path]:
-    if not isinstance(given, str | os.PathLike):
+    if isinstance(given, Iterable) and not isinstance(given, str | pd.DataFrame | AnnData):
         paths = [_as_path(path) for path in given]
     elif (folder := _as_path(given)).is_dir():
         skipped = {_as_path(path).resolve() for path in besides if isinstance(path, str | os.PathLike)}
@@ -144,7 +147,7 @@ def _open_annotations(given: Annotations, tables: list[Path]) -> list[Grid]:
     if given is None:
         return []
     if isinstance(given, pd.DataFrame):
-        return [Grid.from_text(given.to_csv(sep="\t", lineterminator="\n"))]
+        return [Grid.from_frame(given)]
     with naming(given):
         grids = Source(_as_path(given)).grids
     if len(grids) > 1 and _as_path(given) in tables:
@@ -154,7 +157,7 @@ def _open_annotations(given: Annotations, tables: list[Path]) -> list[Grid]:
 
 def _report(adata: AnnData, paths: list[Path], format: str) -> None:
     name = paths[0].name if len(paths) == 1 else f"{len(paths):,} files"
-    level = f", {adata.uns[RANK]}" if RANK in adata.uns else ""
+    level = f", {adata.uns[keys.RANK]}" if keys.RANK in adata.uns else ""
     logger.info(
         "Read %s samples and %s taxa from %s (%s%s).", f"{adata.n_obs:,}", f"{adata.n_vars:,}", name, format, level
     )

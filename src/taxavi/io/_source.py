@@ -1,6 +1,5 @@
 """Opening a file: size limits, gzip, QIIME 2 archives and Excel workbooks."""
 
-import datetime
 import gzip
 import io
 import zipfile
@@ -8,17 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import h5py
 
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
 from taxavi.io._grid import Grid
+from taxavi.io._workbook import read_sheets
 
 MAX_BYTES = 2 * 10**9
-MAX_SHEET_CELLS = 50_000_000
-_EXCEL_ROWS = 2**20
 
 
 @contextmanager
@@ -49,8 +46,9 @@ class Source:
         self.path = path.with_name(f"{book}.xlsx") if self.sheet else path
         try:
             _check_size(self.path.stat().st_size)
-            with self.path.open("rb") as file:
-                self.data = _unpack(file.read() if self.path.is_file() else b"")
+            if not self.path.is_file():
+                raise InputError("This is a folder, pipe or device, where a file is expected.")
+            self.data = _unpack(self.path.read_bytes())
         except OSError as error:
             raise InputError(f"Cannot open the file ({error.strerror}).") from error
         if not self.data or self.data.isspace():
@@ -71,7 +69,7 @@ class Source:
         if not self.data.startswith(b"PK\x03\x04"):
             return [Grid.from_text(self.text)]
         with parsing("an Excel workbook"):
-            sheets = _read_sheets(self.data)
+            sheets = read_sheets(self.data)
         grids = [Grid.from_cells(rows, name) for name, rows in sheets.items() if self.sheet in ("", name)]
         if not sheets:
             raise InputError("No sheet of the workbook has a header and rows.")
@@ -102,7 +100,10 @@ class Source:
 
 def _check_size(n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
-        raise InputError(f"The content is past the limit of {MAX_BYTES / 1e9:g} GB, counted after unpacking.")
+        raise InputError(
+            f"The content is past the limit of {MAX_BYTES / 1e9:g} GB, counted after unpacking. "
+            "An .h5ad file of any size opens with anndata.read_h5ad."
+        )
 
 
 def _unpack(data: bytes) -> bytes:
@@ -124,32 +125,6 @@ def _unpack(data: bytes) -> bytes:
                 "The archive is neither an Excel workbook nor a QIIME 2 table, taxonomy or tree. "
                 f"It holds {examples(payload or archive.namelist())}."
             )
+        # ZipFile.read would unpack all that is there before it finds that the stated size is wrong.
         with archive.open(payload[0]) as member:
             return member.read(archive.getinfo(payload[0]).file_size)
-
-
-def _read_sheets(data: bytes) -> dict[str, list[list[str]]]:
-    import openpyxl
-
-    sheets, n_cells = {}, 0
-    for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
-        sheet.reset_dimensions()  # Many programs write a wrong extent.
-        rows: list[list[str]] = []
-        width = 1
-        for row in sheet.iter_rows(values_only=True):
-            rows.append([_cell_text(value) for value in row])
-            width = max(width, len(row))
-            if len(rows) > _EXCEL_ROWS or n_cells + len(rows) * width > MAX_SHEET_CELLS:
-                raise InputError(f"The workbook is past the limit of {MAX_SHEET_CELLS:,} cells. Save it as TSV.")
-        n_cells += len(rows) * width
-        if sum(map(any, rows)) > 1:
-            sheets[sheet.title] = rows
-    return sheets
-
-
-def _cell_text(value: Any) -> str:
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)

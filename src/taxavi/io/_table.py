@@ -1,67 +1,31 @@
 """Plain tables, from R, Excel, ``biom convert``, DADA2 or nf-core/ampliseq, with samples in rows or in columns."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from taxavi._core.cells import split_missing
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
 from taxavi._core.taxonomy import ALL_RANKS
-from taxavi.io._annotations import is_lineage, is_row_numbers, make_frame, make_var, mostly
-from taxavi.io._cells import MISSING, is_number
+from taxavi.io._assemble import Request, assemble, read_columns
+from taxavi.io._cells import MISSING, NO_VALUE, is_number
+from taxavi.io._frames import make_frame, make_var
 from taxavi.io._grid import Grid
 from taxavi.io._headings import FEATURE_ID, LINEAGE, SAMPLE_ID, TAXID, names_ids, plain
+from taxavi.io._ids import is_lineage, is_row_numbers, mostly
 
 _TAXON_HEADING = re.compile("|".join([*ALL_RANKS, r"rank\d+", "speciesexact", "seq(uence)?s?", LINEAGE.pattern]))
 _RANK_HEADING = re.compile(r"(tax(on|onomy|onomic)?)?rank|tax(on|onomy|onomic)?(level|lvl)")
 _NUMERIC_ANNOTATION = re.compile(rf"[a-z]*confidence|{TAXID.pattern}")
 _FEATURE_NAME = re.compile(r"(?i:z?otu|asv|esv|denovo)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
 _SAMPLE_NAME = re.compile(r"(?i:sample|s|[sed]r[rsx])[ _.-]?\d+")
+_COUNTER = re.compile(r"n[or]?|num(ber)?|row|sno")
 _SPECIES_NAME = re.compile(r"[A-Z][a-z]+[ _][a-z]{3,}")
 _TOTAL = re.compile(r"(grand)?(totals?|sum)")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the caller said about a file, and what the other files tell."""
-
-    name: str
-    """The sample's name, if the file gives none."""
-    rank: str | None
-    samples: str | None
-    is_one_of_many: bool
-    count_samples: Callable[[Sequence[str]], int]
-    count_taxa: Callable[[Sequence[str]], int]
-
-
-def assemble(table: sparse.spmatrix, samples: Sequence[str], var: pd.DataFrame) -> AnnData:
-    """Return a table of ``(samples, taxa)`` as AnnData."""
-    return AnnData(sparse.csr_matrix(table, dtype=np.float64), obs=make_frame({}, samples), var=var)
-
-
-def column_ids(grid: Grid, columns: Sequence[int]) -> list[str]:
-    """Return the headings of columns that must each name one sample or taxon."""
-    if not columns:
-        raise InputError(f"No column holds abundances. The columns are {examples(name[:40] for name in grid.header)}.")
-    ids = pd.Index([grid.header[index] for index in columns])
-    if "" in ids:
-        raise InputError(f"Column {columns[list(ids).index('')] + 1} has values but no name in the header.")
-    if not ids.is_unique:
-        raise InputError(f"The header has duplicate IDs: {examples(ids[ids.duplicated()].unique())}.")
-    return list(ids)
-
-
-def read_columns(grid: Grid, values: Sequence[int], annotations: Mapping[str, int], id_column: int = 0) -> AnnData:
-    """Read a table with one taxon to a row and one sample to each of the columns ``values``."""
-    samples = column_ids(grid, values)
-    table = grid.numbers(values)
-    var = make_var({name: grid.column(index) for name, index in annotations.items()}, grid.ids(id_column))
-    return assemble(table.T, samples, var)
 
 
 def read_table(grid: Grid, request: Request) -> AnnData:
@@ -70,7 +34,7 @@ def read_table(grid: Grid, request: Request) -> AnnData:
     described = _describing_columns(grid)
     id_column = _id_column(grid, described)
     described = [index for index in described if index != id_column]
-    skipped = {id_column, *described, *([0] if not grid.header[0] else [])}
+    skipped = {id_column, *described, *_filler_columns(grid, id_column)}
     values = [index for index in range(len(grid.header)) if index not in skipped]
     annotations = {grid.header[index] or f"column_{index + 1}": index for index in described}
     # Reading the cells first lets a wrong or damaged file fail for that reason, and not for its layout.
@@ -105,7 +69,7 @@ def _describing_columns(grid: Grid) -> list[int]:
             known.append(index)
         elif any(cell.casefold() not in MISSING for cell in first):
             cells = grid.column(index)
-            if not any(map(is_number, cells)) and sum(cell.casefold() not in MISSING for cell in cells) > 1:
+            if sum(map(_is_word, cells)) > 1 and not any(map(is_number, cells)):
                 unknown.append(index)
     if 3 * len(unknown) > len(header) - len(known):
         raise InputError(
@@ -115,6 +79,18 @@ def _describing_columns(grid: Grid) -> list[int]:
     if unknown:
         logger.info("The columns %s hold text, and are not abundances.", examples(header[index] for index in unknown))
     return sorted(known + unknown)
+
+
+def _is_word(cell: str) -> bool:
+    """Tell a description from cells such as ``n.d.`` and ``5%``, whose sample must not be left out as one."""
+    cell = cell.casefold()
+    return any(map(str.isalpha, cell)) and cell not in MISSING and not NO_VALUE.fullmatch(cell)
+
+
+def _filler_columns(grid: Grid, id_column: int) -> list[int]:
+    """Return the columns that only count the rows, or leave a gap."""
+    gaps = [index for index, name in enumerate(grid.header) if not name and not any(grid.column(index))]
+    return [0, *gaps] if id_column == 1 and is_row_numbers(grid.column(0)) else gaps
 
 
 def _check_is_table(grid: Grid) -> None:
@@ -129,6 +105,10 @@ def _check_is_table(grid: Grid) -> None:
         has_header_above = any(2 * sum(map(bool, grid.cells(row))) > len(grid.header) for row in grid.above[:-1])
         if is_row or has_header_above or len(headings) == 1:
             raise InputError(f"{grid.place(grid.above[-1][0])} is data, not a header. Add one that names every column.")
+    if any(line.startswith("#Compressed Format") for _, line in grid.above):
+        raise InputError(
+            "This is mothur's compressed count table. Read the .shared file, or expand it with count.seqs(compress=f)."
+        )
     if list(map(plain, headings)) == ["size", "taxonomy"]:
         raise InputError("This is mothur's taxonomy. Read the .shared file, and pass this one as taxonomy=.")
     for index, name in enumerate(grid.header):
@@ -146,6 +126,8 @@ def _id_column(grid: Grid, described: list[int]) -> int:
         return headed[0]
     if 0 in described or names_ids(header[0]) or len(header) == 1:
         return 0
+    if _COUNTER.fullmatch(plain(header[0])) and is_row_numbers(first):
+        return int(1 in headed + described and len(set(grid.column(1))) == len(first))
     if not header[0]:
         is_second = 1 in headed or (1 in described and not _TAXON_HEADING.fullmatch(plain(header[1])))
         return int(is_second and is_row_numbers(first))
@@ -192,15 +174,18 @@ def _tell_layout(adata: AnnData, corner: str, annotations: Mapping[str, int], re
 
 
 def _without_totals(adata: AnnData) -> AnnData:
+    """Leave out a row or column of totals. One that does not add up could be a sample, or be out of date."""
     for axis, names in enumerate((adata.obs_names, adata.var_names)):
-        for index in [index for index, name in enumerate(names) if _TOTAL.fullmatch(plain(name))][:1]:
-            own = (adata.X[:, index] if axis else adata.X[index]).toarray().ravel()
-            if len(names) > 1 and np.allclose(2 * own, np.asarray(adata.X.sum(axis)).ravel(), rtol=1e-3, atol=0):
-                logger.info("%r is the sum of the others, and is left out.", names[index])
-                keep = names != names[index]
-                adata = (adata[:, keep] if axis else adata[keep]).copy()
-            else:
-                logger.warning(
-                    "%r is not the sum of the others, so it is kept. Remove it if it is a total.", names[index]
-                )
+        is_total = np.array([bool(_TOTAL.fullmatch(plain(name))) for name in names])
+        if is_total.all() or not is_total.any():
+            continue
+        table = sparse.csr_array(adata.X.T if axis else adata.X)
+        totals, sums = table[is_total].toarray(), split_missing(table[~is_total])[0].sum(axis=0)
+        if not (np.isclose(totals, sums, rtol=2e-3, atol=0) | np.isnan(totals)).all():
+            raise InputError(
+                f"{examples(names[is_total])} is named like a total, but is not the sum of the others. "
+                "Remove it if it is a total, and else rename it."
+            )
+        logger.info("%s is the sum of the others, and is left out.", examples(names[is_total]))
+        adata = (adata[:, ~is_total] if axis else adata[~is_total]).copy()
     return adata

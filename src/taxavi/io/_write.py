@@ -4,9 +4,12 @@ import csv
 import gzip
 import io
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -17,16 +20,17 @@ from scipy import sparse
 
 from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
-from taxavi._core.files import atomic_path
-from taxavi._core.table import get_matrix, get_measured
-from taxavi._core.taxonomy import LINEAGE, get_ranks, join_ranks
+from taxavi._core.files import PathLike, atomic_path
+from taxavi._core.table import get_matrix, get_measured, to_sparse
+from taxavi._core.taxonomy import get_ranks, join_ranks
 from taxavi.io._biom import write_biom
 from taxavi.io._cells import escape
-
-PathLike = str | os.PathLike[str]
+from taxavi.io._frames import with_storable_names
 
 TEXT_SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz")
 TABLE_SUFFIXES = (".h5ad", ".biom", *TEXT_SUFFIXES)
+
+_GZIP_LEVEL = 4
 
 
 def write(adata: AnnData, path: PathLike, *, layer: str | None = None) -> None:
@@ -53,15 +57,14 @@ def write(adata: AnnData, path: PathLike, *, layer: str | None = None) -> None:
     """
     path = check_output(path)
     if path.suffix.casefold() == ".h5ad":
-        with _writing_hdf5(path) as file:
-            write_elem(file, "/", _storable(adata, layer), dataset_kwargs={"compression": "gzip"})
+        _write_h5ad(adata, path, layer)
         return
     table = _with_unmeasured(adata, layer)
     _check_names(adata)
     lineages = _lineages(adata.var)
     if path.suffix.casefold() == ".biom":
         with _writing_hdf5(path) as file:
-            write_biom(file, table, adata.obs, adata.var, lineages)
+            write_biom(file, table, with_storable_names(adata.obs), with_storable_names(adata.var), lineages)
     else:
         _write_rows(path, _table_rows(table.T.tocsr(), adata, lineages))
 
@@ -88,7 +91,9 @@ def check_output(
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
     if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise InputError(f"Cannot write {path}: there is no permission.")
-    if path.exists() and any(other and Path(other).exists() and path.samefile(other) for other in inputs):
+    # Every file of a folder of profiles is an input.
+    sources = [source for other in inputs if other and (source := Path(other).expanduser()).exists()]
+    if path.exists() and any(path.samefile(source) or path.parent.samefile(source) for source in sources):
         raise InputError(f"Cannot write {path}: it is one of the inputs. Choose another name.")
     return path
 
@@ -111,29 +116,48 @@ def _writing_hdf5(path: Path) -> Iterator[h5py.File]:
         scratch.write_bytes(content.getbuffer())
 
 
-def _storable(adata: AnnData, layer: str | None) -> AnnData:
-    """Return a shallow copy with text as categories, and with dates as text, since h5ad has no type for them."""
-    obs, var = adata.obs.copy(), adata.var.copy()
-    for frame in (obs, var):
-        for name in [name for name, kind in frame.dtypes.items() if kind.kind in "OM" and kind != "category"]:
-            frame[name] = frame[name].astype(str).astype(object).where(frame[name].notna()).astype("category")
+def _write_h5ad(adata: AnnData, path: Path, layer: str | None) -> None:
+    table = get_matrix(adata, layer)
+    # From anndata 0.13 on, X is also the layer None.
     parts = {
         slot: {key: value for key, value in getattr(adata, slot).items() if key is not None}
         for slot in ("uns", "layers", "obsm", "varm", "obsp", "varp")
     }
-    return AnnData(adata.X if layer is None else get_matrix(adata, layer), obs, var, raw=adata.raw, **parts)
+    content = AnnData(table, _storable(adata.obs), _storable(adata.var), raw=adata.raw, **parts)
+    with _writing_hdf5(path) as file:
+        try:
+            write_elem(file, "/", content, dataset_kwargs={"compression": "gzip"})
+        except Exception as error:  # The class of anndata's error for an unknown type is private.
+            cause = " ".join([str(error), *getattr(error, "__notes__", [])])
+            raise InputError(f"Cannot write {path}: h5ad cannot store a part of the data. {cause}") from error
 
 
-def _with_unmeasured(adata: AnnData, layer: str | None) -> sparse.csr_matrix:
+def _storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy in the types that h5ad has. Text, dates and intervals become categories of text."""
+    frame = with_storable_names(frame).copy()
+    for name, column in frame.items():
+        if column.dtype.kind == "O" and column.dtype != "category":
+            column = column.infer_objects()
+        if column.dtype == "category":
+            if column.cat.categories.dtype.kind not in "biuf":
+                frame[name] = column.cat.rename_categories(column.cat.categories.astype(str).astype(object))
+        elif column.dtype.kind in "OMm":
+            frame[name] = column.astype(str).astype(object).where(column.notna()).astype("category")
+        else:
+            frame[name] = column.astype(float) if isinstance(column.array, pd.arrays.FloatingArray) else column
+    return frame
+
+
+def _with_unmeasured(adata: AnnData, layer: str | None) -> sparse.csr_array:
     """Return the table with NaN where a cohort did not measure a taxon, as these formats have no other mark for it."""
-    table = sparse.csr_matrix(get_matrix(adata, layer).astype(np.float64))
+    table = to_sparse(get_matrix(adata, layer))
     if np.isinf(table.data).any():
         raise InputError("The table holds infinite values, which only .h5ad can store.")
-    if keys.MEASURED not in adata.varm:
-        return table
     measured, cohort = get_measured(adata)
-    dense = table.toarray()
-    return sparse.csr_matrix(np.where((dense == 0) & ~measured[cohort], np.nan, dense))
+    if measured.all():
+        return table
+    is_unknown = to_sparse(~measured)[cohort] > (table != 0)
+    return table + is_unknown * np.nan
 
 
 def _check_names(adata: AnnData) -> None:
@@ -149,23 +173,27 @@ def _check_names(adata: AnnData) -> None:
 
 
 def _lineages(var: pd.DataFrame) -> list[str]:
-    if LINEAGE in var:
-        return [lineage if isinstance(lineage, str) else "" for lineage in var[LINEAGE]]
+    """Return each taxon's lineage as it was read, or else from its ranks. Without either, the list is empty."""
     ranks = get_ranks(var)
-    return [] if ranks.columns.empty else join_ranks(ranks)
+    if keys.LINEAGE not in var:
+        return [] if ranks.columns.empty else join_ranks(ranks)
+    lineages = zip(var[keys.LINEAGE], join_ranks(ranks), ranks.notna().any(axis=1), strict=True)
+    return [given if isinstance(given, str) else joined if has_ranks else "" for given, joined, has_ranks in lineages]
 
 
-def _table_rows(by_taxon: sparse.csr_matrix, adata: AnnData, lineages: list[str]) -> Iterator[list[object]]:
+def _table_rows(by_taxon: sparse.csr_array, adata: AnnData, lineages: list[str]) -> Iterator[list[object]]:
     is_whole = bool(np.all((by_taxon.data == np.rint(by_taxon.data)) & (np.abs(by_taxon.data) < 2**53)))
-    yield ["#OTU ID", *map(escape, adata.obs_names), *[LINEAGE] * bool(lineages)]
-    for row, taxon in enumerate(adata.var_names):
-        values = by_taxon[row].toarray().ravel()
-        cells = (values.astype(np.int64) if is_whole else values).tolist()
-        yield [escape(taxon), *cells, *map(escape, lineages[row : row + 1])]
+    values = by_taxon.data.astype(np.int64) if is_whole else by_taxon.data
+    yield ["#OTU ID", *map(escape, adata.obs_names), *[keys.LINEAGE] * bool(lineages)]
+    for row, (start, stop) in enumerate(pairwise(by_taxon.indptr)):
+        # Turning numbers into text is most of the work, and the zeros need it only once.
+        cells = np.full(adata.n_obs, "0" if is_whole else "0.0", dtype=object)
+        cells[by_taxon.indices[start:stop]] = values[start:stop]
+        yield [escape(adata.var_names[row]), *cells.tolist(), *map(escape, lineages[row : row + 1])]
 
 
 def _write_rows(path: Path, rows: Iterable[list[object]]) -> None:
     name = path.name.casefold()
-    opener = gzip.open if name.endswith(".gz") else open
+    opener: Callable[..., Any] = partial(gzip.open, compresslevel=_GZIP_LEVEL) if name.endswith(".gz") else open
     with _writing(path) as scratch, opener(scratch, "wt", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter="," if ".csv" in name[-7:] else "\t", lineterminator="\n").writerows(rows)

@@ -13,7 +13,7 @@ from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
 from taxavi._core.names import is_placeholder
 from taxavi._core.table import get_abundances, get_matrix
-from taxavi._core.taxonomy import RANK, get_ranks
+from taxavi._core.taxonomy import get_ranks
 
 Lineage = tuple[str, ...]
 
@@ -64,7 +64,7 @@ def collapse(adata: AnnData, rank: str, *, layer: str | None = None) -> AnnData:
     names = pd.Index(_name_groups(list(groups), is_species=list(ranks.columns[-2:]) == ["genus", "species"]))
     var = pd.DataFrame([[name or None for name in row] for row in groups], names, ranks.columns).astype("category")
     collapsed = AnnData(
-        like(get_matrix(adata, layer), table @ summing), obs=adata.obs.copy(), var=var, uns={RANK: rank}
+        like(get_matrix(adata, layer), table @ summing), obs=adata.obs.copy(), var=var, uns={keys.RANK: rank}
     )
     if keys.MEASURED in adata.varm and keys.COHORT_KEY in adata.uns:
         collapsed.varm[keys.MEASURED] = adata.varm[keys.MEASURED].groupby(np.array(group)).any().set_axis(names)

@@ -14,7 +14,7 @@ from taxavi._core.errors import InputError, examples
 from taxavi._core.frames import stack_frames
 from taxavi._core.log import logger
 from taxavi._core.names import match_taxa
-from taxavi._core.table import get_matrix, get_measured
+from taxavi._core.table import get_matrix, get_measured, to_sparse
 from taxavi._core.taxonomy import get_ranks
 
 _NUMBERED = re.compile(r"(z?otu|asv|esv|denovo)[ _.-]?\d+", re.IGNORECASE)
@@ -68,7 +68,7 @@ def concat(
     var, positions = _align(cohorts)
 
     def stack(layer: str | None) -> np.ndarray | sparse.csr_matrix:
-        tables = [sparse.csr_matrix(get_matrix(a, layer).astype(np.float64)) for a in cohorts.values()]
+        tables = [to_sparse(get_matrix(a, layer)) for a in cohorts.values()]
         placed = [
             sparse.csr_matrix((table.data, position[table.indices], table.indptr), shape=(table.shape[0], len(var)))
             for table, position in zip(tables, positions, strict=True)
@@ -124,6 +124,7 @@ def _align(cohorts: dict[str, AnnData]) -> tuple[pd.DataFrame, list[np.ndarray]]
 
 
 def _check_match(name: str, ours: pd.DataFrame, theirs: pd.DataFrame, taxa: pd.Index, earlier: pd.Index) -> None:
+    """Log how a cohort's ``taxa`` matched the ``earlier`` ones, and refuse numbered IDs from different runs."""
     if not len(ours):
         logger.warning(
             "Cohort %r shares no taxon with those before it: it has %s, and they have %s. "
@@ -142,14 +143,16 @@ def _check_match(name: str, ours: pd.DataFrame, theirs: pd.DataFrame, taxa: pd.I
     a, b = get_ranks(ours), get_ranks(theirs)
     advice = "Numbered IDs match only within one run of a pipeline. Call taxavi.pp.collapse on each cohort first."
     comparable = [rank for rank in a.columns if rank in b and rank not in ("species", "strain")]
-    if not comparable:
-        logger.warning("Cohort %r was matched by IDs such as %r. %s", name, ours.index[0], advice)
-        return
-    pairs = pd.DataFrame({"a": a[comparable[-1]].to_numpy(), "b": b[comparable[-1]].to_numpy()}, ours.index).dropna()
-    differing = pairs.index[pairs["a"] != pairs["b"]]
-    if 3 * len(differing) > len(pairs):
+    for rank in reversed(comparable):
+        pairs = pd.DataFrame({"a": a[rank].to_numpy(), "b": b[rank].to_numpy()}, ours.index).dropna()
+        if 3 * len(differing := pairs.index[pairs["a"] != pairs["b"]]) > len(pairs):
+            raise InputError(f"In cohort {name!r}, {examples(differing, 3)} have another {rank} than before. {advice}")
+        if len(pairs):
+            return
+    if not len(ours) == len(taxa) == len(earlier):
         raise InputError(
-            f"In cohort {name!r}, {examples(differing, 3)} have another {comparable[-1]} than before. {advice}"
+            f"Cohort {name!r} has IDs such as {ours.index[0]!r}, but another set of them than before, and no taxonomy "
+            f"to check them by. {advice} If they are from one run, give them one prefix, as in 'run1_{ours.index[0]}'."
         )
 
 

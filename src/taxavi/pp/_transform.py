@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from taxavi._core.cells import default_pseudocount, get_dense, like, to_proportions
+from taxavi._core.cells import default_pseudocount, get_dense, like, row_blocks, to_proportions
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.table import get_abundances, get_matrix
+from taxavi._core.table import get_abundances, get_matrix, get_measured, get_shared_taxa
 
 
 def relative_abundance(
@@ -48,7 +48,8 @@ def clr(
 ) -> AnnData | None:
     r"""Put the centred log-ratios :math:`\log x_i - \operatorname{mean}_j \log x_j` into ``layers[key_added]``.
 
-    Missing and unmeasured cells are NaN, and each sample is centred on its other cells.
+    Missing and unmeasured cells are NaN, as are samples with no reads. The mean is over the sample's known cells
+    among the taxa that every cohort measured, so that cohorts can be compared.
 
     Parameters
     ----------
@@ -72,7 +73,13 @@ def clr(
     >>> adata.layers["clr"].round(2)
     array([[-0.69,  0.69]])
     """
-    return _store(adata, "layers", key_added, _centred_logs(get_dense(adata, layer), adata, pseudocount), copy)
+    logs = _to_logs(_measured_cells(adata, layer), adata, pseudocount)
+    if not (is_shared := get_shared_taxa(adata)).any():
+        raise InputError("No taxon was measured in every cohort, so their log-ratios cannot be compared.")
+    is_used = is_shared & ~np.isnan(logs)
+    with np.errstate(invalid="ignore"):
+        logs -= logs.sum(axis=1, where=is_used, keepdims=True) / is_used.sum(axis=1, keepdims=True)
+    return _store(adata, "layers", key_added, logs, copy)
 
 
 def alr(
@@ -93,7 +100,8 @@ def alr(
     adata
         Samples by taxa.
     reference
-        The taxon to divide by. By default it is the one seen in the most samples, and the most abundant of those.
+        The taxon to divide by. By default it is the one seen in the most samples, and the most abundant of those,
+        among the taxa that every cohort measured.
     pseudocount, layer, key_added, copy
         As for :func:`clr`.
 
@@ -105,14 +113,16 @@ def alr(
     >>> adata.obsm["X_alr"].to_numpy().round(2)
     array([[1.39]])
     """
-    table = get_dense(adata, layer)
-    logs = _centred_logs(table, adata, pseudocount)
+    table = _measured_cells(adata, layer)
     if reference is None:
-        reference = adata.var_names[np.lexsort([np.nansum(table, axis=0), (table > 0).sum(axis=0)])[-1]]
+        merits = [table.sum(axis=0, where=table > 0), (table > 0).sum(axis=0), get_shared_taxa(adata)]
+        reference = adata.var_names[np.lexsort(merits)[-1]]
         logger.info("The reference taxon is %r.", reference)
     elif reference not in adata.var_names:
         raise InputError(f"There is no taxon {reference!r}. The taxa are: {examples(adata.var_names)}.")
-    ratios = pd.DataFrame(logs - logs[:, adata.var_names == reference], adata.obs_names, adata.var_names)
+    logs = _to_logs(table, adata, pseudocount)
+    logs -= logs[:, adata.var_names == reference]
+    ratios = pd.DataFrame(logs, adata.obs_names, adata.var_names, copy=False)
     return _store(adata, "obsm", key_added, ratios.drop(columns=reference), copy)
 
 
@@ -147,33 +157,45 @@ def ilr(
     """
     from taxavi._core.tree import get_balances  # scikit-bio is slow to import.
 
-    logs = _centred_logs(get_dense(adata, layer), adata, pseudocount)
+    logs = _to_logs(_measured_cells(adata, layer), adata, pseudocount)
     order, start, middle, stop = balances = get_balances(adata)
-    # Running sums need no basis, whose size is quadratic in the taxa for a ladder-shaped tree.
-    logs = np.pad(logs[:, order], ((0, 0), (1, 0)))
-    sums, n_missing = np.nancumsum(logs, axis=1), np.isnan(logs).cumsum(axis=1)
     left, right = balances.weights()
-    ratios = left * (sums[:, middle] - sums[:, start]) + right * (sums[:, stop] - sums[:, middle])
-    ratios[n_missing[:, stop] > n_missing[:, start]] = np.nan
+    ratios = np.empty((adata.n_obs, len(start)))
+    # Running sums need no basis, whose size is quadratic in the taxa for a ladder-shaped tree.
+    for rows in row_blocks(*adata.shape):
+        block = np.pad(logs[rows].T[order], ((1, 0), (0, 0)))
+        sums, n_missing = np.nancumsum(block, axis=0), np.isnan(block).cumsum(axis=0)
+        ratios[rows] = left * (sums[middle] - sums[start]).T + right * (sums[stop] - sums[middle]).T
+        ratios[rows][(n_missing[stop] > n_missing[start]).T] = np.nan
     return _store(adata, "obsm", key_added, ratios, copy)
 
 
-def _centred_logs(table: np.ndarray, adata: AnnData, pseudocount: float | None) -> np.ndarray:
-    if not (table > 0).any():
+def _measured_cells(adata: AnnData, layer: str | None) -> np.ndarray:
+    """Return the table without a model's estimates for unmeasured taxa, which would set each cohort apart."""
+    table = get_dense(adata, layer)
+    measured, cohort = get_measured(adata)
+    if not measured.all():
+        table[~measured[cohort]] = np.nan
+    return table
+
+
+def _to_logs(table: np.ndarray, adata: AnnData, pseudocount: float | None) -> np.ndarray:
+    """Take logarithms in place. A sample with no reads has no composition, and gets NaN."""
+    is_empty = ~(table > 0).any(axis=1)
+    if is_empty.all():
         raise InputError("The table has no reads, so it has no log-ratios.")
+    if is_empty.any():
+        logger.warning("These samples have no reads, and get NaN: %s.", examples(adata.obs_names[is_empty]))
+        table[is_empty] = np.nan
     has_zeros = (table == 0).any()
     if pseudocount is None:
-        pseudocount = default_pseudocount(table)
+        pseudocount = default_pseudocount(table) if has_zeros else 0.0
         if has_zeros:
             logger.info("Added a pseudocount of %g, half the smallest value.", pseudocount)
     elif not 0 <= pseudocount < np.inf or (has_zeros and pseudocount == 0):
         raise InputError("pseudocount cannot be negative, and must be positive for a table with zeros.")
-    if (is_empty := ~(table > 0).any(axis=1)).any():
-        logger.warning(
-            "These samples have no reads, and their log-ratios mean nothing: %s.", examples(adata.obs_names[is_empty])
-        )
-    logs = np.log(table + pseudocount)
-    return logs - np.nansum(logs, axis=1, keepdims=True) / np.maximum((~np.isnan(logs)).sum(axis=1, keepdims=True), 1)
+    table += pseudocount
+    return np.log(table, out=table)
 
 
 def _store(adata: AnnData, slot: str, key: str, value: object, copy: bool) -> AnnData | None:

@@ -1,25 +1,34 @@
 """Diversity within and between samples."""
 
-import warnings
+from itertools import pairwise
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
-from skbio import DistanceMatrix, TreeNode, diversity
-from skbio.stats.ordination import pcoa
+from scipy import sparse
+from skbio.diversity import alpha
 
-from taxavi._core.cells import default_pseudocount, get_dense
+from taxavi._core.cells import to_proportions
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.table import get_measured
-from taxavi._core.tree import get_tree
-from taxavi.tl._distances import bray_curtis, by_branch, jaccard, manhattan
+from taxavi._core.memory import check_memory
+from taxavi._core.table import get_abundances, get_shared_taxa, to_sparse
+from taxavi._core.tree import get_branches
+from taxavi.tl import _distances
 
 _ALPHA_OF_PRESENCE = ("observed_features", "faith_pd")
 _ALPHA_OF_SHARES = ("shannon", "simpson", "inv_simpson", "pielou_e", "simpson_e", "dominance", "berger_parker_d")
 _ALPHA_OF_COUNTS = ("chao1", "fisher_alpha", "goods_coverage")
 _BETA_OF_PRESENCE = ("jaccard", "unweighted_unifrac")
-_BETA_OF_SHARES = ("braycurtis", "jensenshannon", "euclidean", "weighted_unifrac", "weighted_normalized_unifrac")
+_DISTANCES = {
+    "braycurtis": _distances.bray_curtis,
+    "jensenshannon": _distances.jensen_shannon,
+    "euclidean": _distances.euclidean,
+    "weighted_unifrac": _distances.manhattan,
+    "weighted_normalized_unifrac": _distances.bray_curtis,
+    "jaccard": _distances.jaccard,
+    "unweighted_unifrac": _distances.jaccard,
+    "aitchison": _distances.aitchison,
+}
 
 
 def alpha_diversity(
@@ -68,25 +77,11 @@ def alpha_diversity(
 def get_alpha_diversity(adata: AnnData, metric: str, layer: str | None) -> np.ndarray:
     """Return the values that :func:`alpha_diversity` stores."""
     _check_metric(metric, _ALPHA_OF_SHARES + _ALPHA_OF_PRESENCE + _ALPHA_OF_COUNTS)
-    table, taxa = _comparable(adata, layer)
+    table, shared = _comparable(adata, layer)
     depth = table.sum(axis=1)
     is_defined = depth >= 0 if metric in _ALPHA_OF_PRESENCE else depth > 0
-    table = table[is_defined]
-    if metric in _ALPHA_OF_PRESENCE:
-        table = _presence(table, metric)
-    elif metric in _ALPHA_OF_COUNTS:
-        if (table != np.rint(table)).any():
-            raise InputError(f"{metric!r} needs whole read counts, but the table holds fractions. Use the raw counts.")
-        table = table.astype(np.int64)
-    else:
-        table = table / depth[is_defined, None]
     values = np.full(adata.n_obs, np.nan)
-    if is_defined.any():
-        options = {"tree": _rooted_tree(adata, taxa), "taxa": list(taxa)} if metric == "faith_pd" else {}
-        try:
-            values[is_defined] = diversity.alpha_diversity(metric, table, validate=False, **options)
-        except RuntimeError as error:
-            raise InputError(f"{metric!r} is not defined for this table: {error}") from error
+    values[is_defined] = _alpha(metric, table[is_defined], shared)
     if not is_defined.all():
         logger.warning(
             "These samples have missing cells or no reads, and get NaN: %s.", examples(adata.obs_names[~is_defined])
@@ -105,8 +100,8 @@ def beta_diversity(
 ) -> AnnData | None:
     """Put the distances between samples into ``obsp[metric]``, and their principal coordinates into ``obsm["X_pcoa"]``.
 
-    Samples are compared as proportions, so a difference in depth alone is no distance. Taxa that some cohort did not
-    measure are left out. ``uns["pcoa"]`` gets the ``metric`` and each axis's ``variance_ratio``.
+    Taxa that some cohort did not measure are left out, also from a layer that holds estimates for them.
+    ``uns["pcoa"]`` gets the ``metric`` and each axis's ``variance_ratio``.
 
     Parameters
     ----------
@@ -133,8 +128,8 @@ def beta_diversity(
     >>> adata.obsp["braycurtis"][0]
     array([0. , 0.5, 0.5])
     """
-    _check_metric(metric, (*_BETA_OF_SHARES, *_BETA_OF_PRESENCE, "aitchison"))
-    table, taxa = _comparable(adata, layer)
+    _check_metric(metric, tuple(_DISTANCES))
+    table, shared = _comparable(adata, layer)
     if adata.n_obs < 2 or n_components < 1:
         raise InputError("An ordination needs at least two samples and one component.")
     depth = table.sum(axis=1)
@@ -146,11 +141,12 @@ def beta_diversity(
         raise InputError(
             f"These samples have no reads: {examples(adata.obs_names[depth == 0])}. Call taxavi.pp.filter_samples."
         )
-    distances = DistanceMatrix(_distances(metric, table, adata, taxa), validate=False)
-    coordinates, variance_ratio = _ordinate(distances, min(n_components, adata.n_obs - 1))
+    check_memory((adata.n_obs, adata.n_obs), bytes_per_cell=24, advice="Pass a subset of the samples.")
+    distances = _beta(metric, table, shared)
+    coordinates, variance_ratio = _distances.principal_coordinates(distances, min(n_components, adata.n_obs - 1))
     adata = adata.copy() if copy else adata
     key = key_added or "pcoa"
-    adata.obsp[key_added or metric] = distances.data
+    adata.obsp[key_added or metric] = distances
     adata.obsm[f"X_{key}"] = coordinates
     adata.uns[key] = {"metric": metric, "variance_ratio": variance_ratio}
     logger.info("Added obsp[%r], obsm[%r] and uns[%r].", key_added or metric, f"X_{key}", key)
@@ -162,59 +158,49 @@ def _check_metric(metric: str, metrics: tuple[str, ...]) -> None:
         raise InputError(f"There is no metric {metric!r}. The metrics are: {examples(metrics, 20)}.")
 
 
-def _comparable(adata: AnnData, layer: str | None) -> tuple[np.ndarray, pd.Index]:
-    """Return the table without the taxa that are unknown because some cohort did not measure them, and its taxa."""
-    table = get_dense(adata, layer)
-    measured, cohort = get_measured(adata)
-    keep = measured[np.unique(cohort)].all(axis=0) | ~np.isnan(table).any(axis=0)
+def _comparable(adata: AnnData, layer: str | None) -> tuple[sparse.csr_array, AnnData]:
+    """Return the table of the taxa that every cohort measured, and a view of them.
+
+    A layer may hold a model's estimates for the others, but these are alike within a cohort, and would set it apart.
+    """
+    table, keep = get_abundances(adata, layer), get_shared_taxa(adata)
+    if keep.all():
+        return table, adata
     if not keep.any():
         raise InputError("No taxon was measured in every cohort, so their diversities cannot be compared.")
-    if not keep.all():
-        logger.info("Using the %s of %s taxa that every cohort measured.", f"{keep.sum():,}", f"{len(keep):,}")
-    return table.compress(keep, axis=1), adata.var_names[keep]
+    logger.info("Using the %s of %s taxa that every cohort measured.", f"{keep.sum():,}", f"{len(keep):,}")
+    return table[:, keep], adata[:, keep]
 
 
-def _presence(table: np.ndarray, metric: str) -> np.ndarray:
-    if table.all():
+def _presence(table: sparse.csr_array, metric: str) -> sparse.csr_array:
+    if 0 < table.nnz == table.shape[0] * table.shape[1]:
         logger.warning("The table has no zeros, as after denoise(), so %r cannot tell its samples apart.", metric)
-    return (table > 0).astype(np.int64)
+    return table.sign()
 
 
-def _distances(metric: str, table: np.ndarray, adata: AnnData, taxa: pd.Index) -> np.ndarray:
-    if metric == "aitchison":
-        logs = np.log(table + default_pseudocount(table))
-        return diversity.beta_diversity("euclidean", logs - logs.mean(axis=1, keepdims=True), validate=False).data
-    shares = _presence(table, metric) if metric in _BETA_OF_PRESENCE else table / table.sum(axis=1, keepdims=True)
-    weights = np.ones(len(taxa))
-    if metric.endswith("unifrac"):
-        shares, weights = by_branch(shares, list(taxa), _rooted_tree(adata, taxa))
+def _alpha(metric: str, table: sparse.csr_array, adata: AnnData) -> np.ndarray | list[float]:
+    if metric == "observed_features":
+        return _presence(table, metric).sum(axis=1)
+    if metric == "faith_pd":
+        branches = get_branches(adata)
+        blocks = branches.sum_below(_presence(table, metric))
+        return [length for below in blocks for length in (below > 0) @ branches.length]
+    if metric in _ALPHA_OF_COUNTS and (table.data % 1).any():
+        raise InputError(f"{metric!r} needs whole read counts, but the table holds fractions. Use the raw counts.")
+    cells = table.data.astype(np.int64) if metric in _ALPHA_OF_COUNTS else to_proportions(table).data
+    try:
+        return [getattr(alpha, metric)(cells[start:stop]) for start, stop in pairwise(table.indptr)]
+    except RuntimeError as error:
+        raise InputError(f"{metric!r} is not defined for this table: {error}") from error
+
+
+def _beta(metric: str, table: sparse.csr_array, adata: AnnData) -> np.ndarray:
     if metric in _BETA_OF_PRESENCE:
-        return jaccard(shares, weights)
-    if metric in ("braycurtis", "weighted_normalized_unifrac"):
-        return bray_curtis(shares * weights)
-    return (
-        manhattan(shares * weights) if metric == "weighted_unifrac" else diversity.beta_diversity(metric, shares).data
-    )
-
-
-def _rooted_tree(adata: AnnData, taxa: pd.Index) -> TreeNode:
-    tree = get_tree(adata[:, taxa])
-    if not any(node.length for node in tree.traverse()):
-        raise InputError("The tree has no branch lengths, which this metric needs.")
-    if len(tree.children) > 2:
-        logger.info(
-            "The tree looks unrooted, with %d branches at its top. That node is taken as the root.", len(tree.children)
-        )
-    return tree
-
-
-def _ordinate(distances: DistanceMatrix, n_components: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the coordinates, and each axis's share of the total sum of squares."""
-    n_samples = distances.shape[0]
-    total = (distances.data**2).sum() / (2 * n_samples)
-    if total == 0:
-        return np.zeros((n_samples, n_components)), np.zeros(n_components)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # Negative eigenvalues are usual for these distances.
-        result = pcoa(distances, dimensions=n_components)
-    return result.samples.to_numpy(), result.eigvals.to_numpy() / total
+        table = _presence(table, metric)
+    elif metric != "aitchison":
+        table = to_proportions(table)
+    if metric.endswith("unifrac"):
+        branches = get_branches(adata)
+        blocks = (below > 0 if metric in _BETA_OF_PRESENCE else below for below in branches.sum_below(table))
+        table = sparse.vstack([to_sparse(below * branches.length) for below in blocks], format="csr")
+    return _DISTANCES[metric](table)

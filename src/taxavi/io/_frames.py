@@ -1,0 +1,51 @@
+"""Columns of text as ``obs`` and ``var``."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+import pandas as pd
+
+from taxavi._core import keys
+from taxavi._core.errors import InputError, examples
+from taxavi._core.log import logger
+from taxavi._core.taxonomy import rank_columns, ranks_from_lineages, split_lineage, tidy_ranks
+from taxavi.io import _headings
+from taxavi.io._column_types import type_column
+from taxavi.io._ids import is_lineage, mostly
+
+
+def make_frame(
+    columns: Mapping[str, Sequence[str]], ids: Sequence[str], *, text: Collection[str] = (), decimal: str = "."
+) -> pd.DataFrame:
+    """Return columns of text as a typed frame, under names that h5ad can store."""
+    typed = {name: type_column(name, cells, as_text=name in text, decimal=decimal) for name, cells in columns.items()}
+    return with_storable_names(pd.DataFrame(typed, index=range(len(ids))).set_axis(pd.Index(list(ids), dtype=str)))
+
+
+def with_storable_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame under column names that HDF5 and h5ad can store."""
+    names = pd.Index([re.sub(r"/|^\.?$|^_(?=index$)", "-", str(name)) for name in frame.columns], dtype=str)
+    if names.has_duplicates:
+        raise InputError(f"Two columns are named {examples(names[names.duplicated()])}.")
+    for old, new in zip(frame.columns, names, strict=True):
+        if new != str(old):
+            logger.info("Column %r is named %r, since HDF5 cannot store the former.", old, new)
+    return frame.set_axis(names, axis=1)
+
+
+def make_var(columns: Mapping[str, Sequence[str]], ids: Sequence[str]) -> pd.DataFrame:
+    """Return annotations of taxa as ``var``, with a column for each rank that they or the IDs give."""
+    columns = dict(columns)
+    for pattern, key in ((_headings.LINEAGE, keys.LINEAGE), (_headings.TAXID, "taxid")):
+        if names := [name for name in columns if pattern.fullmatch(_headings.plain(name))]:
+            columns[key] = columns.pop(key if key in names else names[0])
+    given = rank_columns(columns)
+    ranks = tidy_ranks(pd.DataFrame({name: columns.pop(name) for name in given}))
+    if keys.LINEAGE not in columns and not given and mostly(is_lineage, ids):
+        columns[keys.LINEAGE] = ids
+    if keys.LINEAGE in columns:
+        tidy = {lineage: "; ".join(split_lineage(lineage)) for lineage in set(columns[keys.LINEAGE])}
+        columns[keys.LINEAGE] = [tidy[lineage] for lineage in columns[keys.LINEAGE]]
+        ranks = ranks if given else ranks_from_lineages(pd.Series(columns[keys.LINEAGE], dtype=object))
+    var = make_frame(columns, ids, text={keys.LINEAGE, "taxid"})
+    return pd.concat([ranks.astype("category").set_axis(var.index), var], axis=1) if len(ranks.columns) else var
