@@ -38,6 +38,7 @@ def test_differences_equal_the_library_with_a_numeric_reference(run, study):
     expected = tx.tl.differential_abundance(
         tx.MbVDiT.load("m", adata), "treated", reference=1, covariates=["time"], subject_key="subject"
     )
+    assert (table.pop("reference") == 1).all()
     pd.testing.assert_frame_equal(table.loc[expected.index], expected, check_names=False, rtol=1e-4)
     assert table["pvalue"].is_monotonic_increasing
     best = table.index[0]
@@ -99,7 +100,7 @@ def test_names_stay_text_in_the_page():
     scores = {"task": name, "metric": name, "method": name, "value": 1.0, "low": 0.5, "high": 2.0, "versus_model": ""}
     taxa = pd.DataFrame({"prevalence": 0.5, "model_error": 2.0, "baseline_error": 1.0}, [name])
     report = tx.evaluate.Report(name, name, pd.DataFrame([scores]), per_taxon=taxa)
-    page = Page(render_page([report], name, {name: name}, AnnData(var=pd.DataFrame({"genus": name}, [name]))))
+    page = Page(render_page([report], name, {name: name}, AnnData(var=pd.DataFrame({"genus": f"{name}!"}, [name]))))
     assert "script" not in dict(page.tags)
     assert page.text.count(name) == 11
 

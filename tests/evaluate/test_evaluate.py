@@ -52,7 +52,7 @@ def test_a_forecast_report():
     assert report.by_horizon["horizon"].between(30, 220).all()
     assert report.calibration["observed"].is_monotonic_increasing
     coverage = report.calibration["observed"].iloc[-1]
-    assert 0.6 < coverage < 0.99
+    assert 0.82 < coverage < 0.99
     assert ("too narrow" in report.verdict) == (coverage < 0.85)
 
 
@@ -150,7 +150,8 @@ def test_refits_show_each_warning_once_and_nothing_else(caplog):
     assert caplog.messages == ["left out", "left out"]
 
 
-def test_the_base_rate_never_sees_the_answer_that_it_is_scored_on():
-    happened, scored = np.eye(4, dtype=bool) & (np.arange(4) < 2), np.eye(4, dtype=bool)  # one cell to a taxon
-    table = _imputation._chances("dropout", np.zeros((4, 4)), happened, scored, np.arange(4)).table
-    assert table.set_index(["metric", "method"])["value"]["Brier", _imputation.BASE_RATE] == 0.25
+def test_the_base_rate_never_sees_the_subject_that_it_is_scored_on():
+    happened = np.array([[True], [True], [False], [False]])
+    table = _imputation._chances("dropout", np.zeros((4, 1)), happened, happened | True, np.array([0, 0, 1, 1])).table
+    brier = table.set_index(["metric", "method"])["value"]["Brier", _imputation.BASE_RATE]
+    assert brier == pytest.approx((1 - 0.5 / 3) ** 2)

@@ -29,3 +29,8 @@ def test_outputs_are_the_models_and_survive_pickling():
     assert (denoiser.set_params(output="imputed").transform(counts) != denoiser.model_.impute()).nnz == 0
     with pytest.raises(ValueError, match="10 features"):
         denoiser.transform(counts[:, :5])
+
+
+def test_an_unknown_output_is_refused_before_training():
+    with pytest.raises(tx.InputError, match="output must be one of"):
+        tx.Denoiser("log").fit(np.ones((2, 2)))

@@ -47,6 +47,13 @@ def test_composition_stacks_mean_proportions(study, days):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["other", "b"]
 
 
+@pytest.mark.parametrize(("per_time", "n_bins", "n_shown"), [(3, None, 40), (1, None, 12), (3, 5, 5)])
+def test_composition_keeps_every_time_of_a_schedule(per_time, n_bins, n_shown):
+    obs = pd.DataFrame({"day": np.arange(40).repeat(per_time)}).rename(index=str)
+    ax = tx.pl.composition(AnnData(np.ones((len(obs), 2)), obs), "day", n_bins=n_bins, show=False)
+    assert len(set(ax.collections[0].get_paths()[0].vertices[:, 0])) == n_shown
+
+
 def test_composition_shows_a_group_with_one_time(study):
     first, _ = tx.pl.composition(study, "day", groupby="day", show=False)
     assert first.collections[-1].get_segments()[0].tolist() == [[10, 0], [10, 0.75]]

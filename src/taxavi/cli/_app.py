@@ -38,7 +38,8 @@ _SHELL_TERMS = {
     r"See taxavi\.read\(taxonomy=\)": "Pass --taxonomy",
     r"load_query_data\(\)": "--fine-tune",
     r"taxavi\.pp\.collapse\(\)": "--collapse",
-    r"Name other covariates, or pass covariates=\[\].*": "Leave out that --covariate or --batch.",
+    r"Leave out that covariate\.": "Leave out that --covariate or --batch.",
+    r"; adjust_for_batch=False.*": ".",
     r" in obs\b": " in the metadata",
     r"^obs has": "The metadata has",
     r"^var has": "The taxonomy has",
@@ -117,7 +118,8 @@ def test(
     options: Options,
     group: Annotated[str, typer.Option(metavar="COLUMN", help="The groups to compare, or a number for a trend.")],
     reference: Annotated[
-        str | None, typer.Option(metavar="GROUP", help="The group that fold changes are over. By default the first.")
+        str | None,
+        typer.Option(metavar="GROUP", help="What fold changes are over. By default the control, or the first."),
     ] = None,  # noqa: PT028  (this is no unit test)
     independent: Annotated[
         bool, typer.Option("--independent", help="No samples belong together, even if a column suggests so.")

@@ -63,4 +63,5 @@ def _worst(report: Report, adata: AnnData) -> list[tuple]:
     lead = report.per_taxon["model_error"] - report.per_taxon["baseline_error"]
     worst = report.per_taxon.loc[lead[lead > 0].nlargest(N_WORST_TAXA).index]
     lineages = get_ranks(adata.var.reindex(worst.index))
-    return list(worst.assign(name=[" ".join(row.dropna()[-2:]) for _, row in lineages.iterrows()]).itertuples())
+    names = [[name for name in row.dropna().unique() if name != taxon] for taxon, row in lineages.iterrows()]
+    return list(worst.assign(name=["; ".join(lineage[-2:]) for lineage in names]).itertuples())

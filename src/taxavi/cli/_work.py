@@ -58,6 +58,8 @@ def write_differences(options: Options, group: str, reference: str | None, indep
         independent=independent,
         seed=options.seed or 0,
     )
+    if result.attrs["reference"] is not None:  # a file has no other place for the direction of its fold changes
+        result["reference"] = result.attrs["reference"]
     result = result.join(get_ranks(job.adata.var)).sort_values("pvalue", kind="stable")
     write_frame(result.rename_axis("taxon"), job.output)
 

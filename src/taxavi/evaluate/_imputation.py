@@ -158,11 +158,11 @@ def _thin(
 def _chances(
     quantity: str, chance: np.ndarray, happened: np.ndarray, scored: np.ndarray, subjects: np.ndarray
 ) -> _Part:
-    """Compare chances with each taxon's base rate, which is taken from the answers in the taxon's other cells."""
+    """Compare chances with each taxon's base rate, which is taken from the answers of the other subjects."""
     cells, chance, happened = metrics.Cells.where(scored, subjects), chance[scored].clip(0, 1), happened[scored]
-    hits, n_cells = (np.bincount(cells.taxon, weights)[cells.taxon] for weights in (happened, None))
-    # A cell's own answer gives way to one made-up cell at the overall rate.
-    guesses = {MODEL: chance.astype(float), BASE_RATE: (hits - happened + happened.mean()) / n_cells}
+    hits, n_cells = cells.in_other_subjects(happened), cells.in_other_subjects(np.ones(len(happened)))
+    # One made-up cell at the overall rate steadies the taxa that have few.
+    guesses = {MODEL: chance.astype(float), BASE_RATE: (hits + happened.mean()) / (n_cells + 1)}
     scores = {name: metrics.chance_scores(guess, happened, cells) for name, guess in guesses.items()}
     scores[BASE_RATE]["calibration error"] *= np.nan  # near zero by construction
     return _Part(metrics.tabulate(CHANCES[quantity], scores), metrics.calibration_curve(quantity, chance, happened))

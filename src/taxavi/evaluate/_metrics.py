@@ -37,6 +37,11 @@ class Cells(NamedTuple):
         sums, counts = (np.r_[0, np.bincount(self.subject, weights)] for weights in (values, None))
         return _ratio(sums.sum() - sums, counts.sum() - counts)
 
+    def in_other_subjects(self, values: np.ndarray) -> np.ndarray:
+        """Return, for each cell, the sum over its taxon's cells in all other subjects."""
+        pair = self.subject * (self.taxon.max() + 1) + self.taxon
+        return np.bincount(self.taxon, values)[self.taxon] - np.bincount(pair, values)[pair]
+
     def by_taxon(self, values: np.ndarray, n_taxa: int) -> np.ndarray:
         """Return the mean of each taxon, or NaN if it has no cell."""
         return _ratio(np.bincount(self.taxon, values, n_taxa), np.bincount(self.taxon, minlength=n_taxa))

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from taxavi._core.errors import InputError
 from taxavi.pl._labels import plain
@@ -37,7 +38,8 @@ def get_panels(
         return axes
     n_rows = ceil(n_panels / n_columns)
     n_columns = ceil(n_panels / n_rows)
-    figure = plt.figure(figsize=(size[0] * n_columns + margin, size[1] * n_rows), layout="constrained")
+    layout = ConstrainedLayoutEngine(h_pad=0.1)  # so that a title does not join the label of the panel above
+    figure = plt.figure(figsize=(size[0] * n_columns + margin, size[1] * n_rows), layout=layout)
     axes = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(n_panels)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)

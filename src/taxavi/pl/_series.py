@@ -18,6 +18,8 @@ from taxavi.pl._samples import get_shares, get_times, group_rows, most_abundant
 
 LINEAR_BELOW = 1e-4
 TITLE_WIDTH = 34
+N_BINS = 12
+MIN_SAMPLES_PER_TIME = 3
 
 
 def trajectory(
@@ -101,7 +103,7 @@ def composition(
     groupby: str | None = None,
     layer: str | None = None,
     n_taxa: int = 9,
-    n_bins: int = 12,
+    n_bins: int | None = None,
     ax: Panels = None,
     show: bool | None = None,
 ) -> Drawn:
@@ -120,7 +122,8 @@ def composition(
     n_taxa
         How many taxa to name, up to nine, as more colours cannot be told apart. The others are summed.
     n_bins
-        A panel with more times than this is cut into as many periods, with about equal numbers of samples.
+        A panel with more times than this is cut into as many periods, with about equal numbers of samples. By
+        default that is 12, unless the times have three samples each on average: those of a schedule are all shown.
     ax, show
         As for :func:`history`.
 
@@ -129,7 +132,7 @@ def composition(
     >>> import taxavi as tx
     >>> axes = tx.pl.composition(tx.datasets.simulate_series(), "time", groupby="arm", show=False)
     """
-    if n_taxa > len(AREA_COLOURS) or n_bins < 2:
+    if n_taxa > len(AREA_COLOURS) or (n_bins is not None and n_bins < 2):
         raise InputError(f"n_taxa can be at most {len(AREA_COLOURS)}, and n_bins must be at least 2.")
     shares, times = get_shares(adata, layer), get_times(get_column(adata, time_key))
     columns = most_abundant(shares, n_taxa)
@@ -140,7 +143,8 @@ def composition(
         rows = rows[is_usable[rows]]
         means = pd.DataFrame(np.nan_to_num(shares[rows][:, columns]))
         when = pd.Series(times[rows])
-        periods = when if when.nunique() <= n_bins else np.ceil(when.rank(pct=True) * n_bins)
+        limit = n_bins or (len(when) if len(when) >= MIN_SAMPLES_PER_TIME * when.nunique() else N_BINS)
+        periods = when if when.nunique() <= limit else np.ceil(when.rank(pct=True) * limit)
         means, when = means.groupby(periods).mean(), when.groupby(periods).mean()
         stack = [*means.to_numpy().T, (1 - means.sum(axis=1)).clip(lower=0).to_numpy()]
         areas = panel.stackplot(when.to_numpy(), stack, colors=colours)
