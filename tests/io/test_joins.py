@@ -160,3 +160,8 @@ def test_a_frames_rows_are_never_titles_or_comments(save):
     metadata = pd.DataFrame({"note:": ["#first", None], "day": [None, 2.5]}, ["#1", "id"])
     obs = tx.read(save("otu,#1,id\nx,1,2\n"), metadata=metadata).obs
     assert obs.stack(future_stack=True).dropna().to_dict() == {("#1", "note:"): "#first", ("id", "day"): 2.5}
+
+
+def test_both_ways_to_store_an_accent_are_one_text(save):
+    metadata = save("id,site\nZo\u00e9,Li\u00e8ge\nb,Lie\u0300ge\n", "m.csv")
+    assert tx.read(save("otu,Zoe\u0301,b\nx,1,2\n"), metadata=metadata).obs["site"].tolist() == ["Li\u00e8ge"] * 2

@@ -32,6 +32,11 @@ PROFILES = {
         SPECIES,
         10,
     ),
+    "MetaPhlAn without taxids": (
+        "#SampleID\tMetaphlan_Analysis\n#clade_name\tNCBI_tax_id\trelative_abundance\n" + clades("{}\t\t{}"),
+        SPECIES,
+        0,
+    ),
     "MetaPhlAn with ranks cut out": ("ID\ts1\nk__B\t90\nk__B|g__X|s__X_a\t60\n", {"k__B|g__X|s__X_a": 60}, 0),
     "MetaPhlAn transposed": (
         "sample,UNCLASSIFIED," + ",".join(c for c, _ in CLADES) + "\ns1,10,90,90,60,30,60\n",
@@ -133,6 +138,7 @@ def test_another_rank(save, name, total):
         ("otu,s1,genus\na,1,X\n", "genus", "pp.collapse"),
         ("taxonomy_id\ts1\n2\t1e8\n11\t1e8\n", None, "--add-rank"),
         (PROFILES["taxpasta with ranks but no lineages"][0], "species", "--add-lineage"),
+        (PROFILES["mothur"][0] + "0.03\ts2\t1\t7\n", None, "'s2' have no row with the label 'unique'"),
         (PROFILES["mothur"][0], 0.5, "no label"),
     ],
 )

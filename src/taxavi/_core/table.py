@@ -52,12 +52,13 @@ def get_abundances(adata: AnnData, layer: str | None = None) -> sparse.csr_array
 def to_sparse(matrix: Matrix) -> sparse.csr_array:
     """Return a float64 copy, with each cell stored once and no stored zeros."""
     if isinstance(matrix, np.ndarray):
-        # This takes a third of the time and memory of csr_array(matrix), which also refuses half precision.
-        dense = np.asarray(matrix)
-        is_stored = dense != 0
-        columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)[is_stored]
-        parts = dense[is_stored].astype(np.float64, copy=False), columns, np.r_[0, is_stored.sum(axis=1).cumsum()]
-        return sparse.csr_array(sparse.csr_matrix(parts, dense.shape))  # Only the latter picks the least index type.
+        # This takes half the time of csr_array(matrix), which also refuses half precision.
+        (n_rows, n_columns), flat = matrix.shape, np.asarray(matrix).ravel()
+        cells = np.flatnonzero(flat != 0)
+        values, starts = flat[cells].astype(float, copy=False), cells.searchsorted(np.arange(n_rows + 1) * n_columns)
+        cells %= n_columns
+        # Only csr_matrix picks the smallest type of index.
+        return sparse.csr_array(sparse.csr_matrix((values, cells, starts), matrix.shape))
     table = sparse.csr_array(matrix.astype(np.float64))
     table.sum_duplicates()
     table.eliminate_zeros()

@@ -93,7 +93,7 @@ def _as_columns(records: Sequence[Mapping[str, object]] | None) -> dict[str, lis
 def _as_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return "; ".join(map(_as_text, value))
-    return "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
+    return "" if value is None else value.decode() if isinstance(value, bytes) else str(value).strip()
 
 
 def _as_records(frame: pd.DataFrame) -> list[dict[str, object]]:

@@ -1,6 +1,7 @@
 """Telling whether a column of annotations holds numbers, dates, booleans or labels."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +25,9 @@ def type_column(name: str, cells: Sequence[str], *, as_text: bool = False, decim
 
     Dates become ISO 8601 text, since h5ad has no type for them. What cannot be read safely stays as written.
     """
-    missing = {cell for cell in set(cells) if cell.casefold() in MISSING}
-    text = pd.Series([None if cell in missing else cell for cell in cells], dtype=object)
+    # An accent may be stored with its letter or after it.
+    tidy = {cell: None if cell.casefold() in MISSING else unicodedata.normalize("NFC", cell) for cell in set(cells)}
+    text = pd.Series([tidy[cell] for cell in cells], dtype=object)
     if text.isna().all():
         return text.astype(float)
     values = [] if as_text else [cell for cell in text.dropna().unique() if not NO_VALUE.fullmatch(cell.casefold())]

@@ -81,7 +81,9 @@ def find_header(head: list[list[str]]) -> int:
             continue
         if cells[0].startswith("#"):
             is_named = names_ids(cells[0]) or (cells[0][1:2].isalpha() and not names_ids(following[0]))
-            if filled[index] >= max(full, 2) and is_named:
+            # MetaPhlAn puts "#SampleID" above "#clade_name".
+            is_last = not (following[0].startswith("#") and names_ids(following[0]))
+            if filled[index] >= max(full, 2) and is_named and is_last:
                 return index
         elif filled[index] >= full or (names_ids(cells[0]) and filled[index] > 1):
             return index

@@ -64,7 +64,10 @@ class Grid:
     def from_frame(cls, frame: pd.DataFrame) -> Self:
         """Take a DataFrame, whose header and rows need no finding. Its index is the first column."""
         names = [*(name or "" for name in frame.index.names), *frame.columns]
-        cells = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(allow_duplicates=True)
+        cells = frame.reset_index(allow_duplicates=True).set_axis(range(len(names)), axis=1)
+        for name, column in cells.select_dtypes("category").items():
+            # Beside a missing cell, pandas 3 would spell the level 1 as 1.0.
+            cells[name] = column.cat.rename_categories(column.cat.categories.astype(str))
         text = cells.astype(str).where(cells.notna(), "")
         header, *rows = enumerate((UNIT_SEPARATOR.join(map(str, row)) for row in [names, *text.to_numpy()]), 1)
         return cls(list(map(str, names)), rows, [header], [], UNIT_SEPARATOR)
@@ -105,7 +108,7 @@ class Grid:
 
     def column(self, index: int, *, strip: bool = True) -> list[str]:
         """Return one column's text. Rows that end before it give empty cells."""
-        cells = ("".join(line.split(self.separator, index + 1)[index : index + 1]) for _, line in self.rows)
+        cells = (_cell(line, self.separator, index) for _, line in self.rows)
         return [unescape(cell.strip()) for cell in cells] if strip else list(cells)
 
     @cached_property
@@ -145,6 +148,13 @@ class Grid:
         """Estimate from the first rows how many cells hold numbers."""
         first = self.rows[:10]
         return sum(is_number(cell) for row in first for cell in self.cells(row)) * len(self.rows) / max(len(first), 1)
+
+
+def _cell(line: str, separator: str, index: int) -> str:
+    """Return one cell, without copying the rest of a long line for the first."""
+    *before, rest = line.split(separator, index)
+    end = rest.find(separator)
+    return "" if len(before) < index else rest if end < 0 else rest[:end]
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """The names that tools and people give to their columns."""
 
 import re
+from functools import lru_cache
 
 FEATURE_ID = re.compile(
     r"x?(z?otus?|asvs?|esv|features?|taxon|taxa|motu|clade|representativesequence)(ids?|names?|number)?"
@@ -11,6 +12,7 @@ TAXID = re.compile(r"(ncbi|clade)?tax(onomy)?id")
 _OTHER_ID = re.compile(r"id|name|pathway|genefamily.*")
 
 
+@lru_cache(maxsize=100_000)
 def plain(heading: str) -> str:
     """Reduce a heading to lower-case letters and digits, so that ``#OTU ID`` and ``otu_id`` are one."""
     return re.sub(r"[\W_]+", "", heading.casefold())

@@ -1,6 +1,7 @@
 """What IDs look like, and matching those of two files, which R and pipelines often respell on the way."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -53,7 +54,8 @@ def _as_r_name(name: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", ".", strip_suffixes(name)).casefold())
+    name = unicodedata.normalize("NFC", strip_suffixes(name))  # macOS stores the accents of file names apart.
+    return re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", ".", name).casefold())
 
 
 def match_ids(ids: Sequence[str], others: Sequence[str]) -> np.ndarray:

@@ -30,7 +30,10 @@ def read_mothur(grid: Grid, request: Request) -> AnnData:
         raise InputError(f"There is no label {label!r}. For mothur, rank= takes one of {examples(distinct, 20)}.")
     if len(distinct) > 1:
         logger.info("Reading label %r of %s. For another, pass it as rank=.", label, examples(distinct))
+    groups = grid.column(1)
     grid = grid.where(other == label for other in labels)
+    if lacking := sorted(set(groups) - set(grid.column(1))):
+        raise InputError(f"The samples {examples(lacking)} have no row with the label {label!r}, as the others have.")
     # Each label has its own number of OTUs, and the header may be that of another one.
     width = len(grid.header)
     if len(distinct) > 1 and (n_otus := grid.column(2)[0]).isdecimal() and len(n_otus) < 9:
