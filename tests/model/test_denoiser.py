@@ -34,3 +34,9 @@ def test_outputs_are_the_models_and_survive_pickling():
 def test_an_unknown_output_is_refused_before_training():
     with pytest.raises(tx.InputError, match="output must be one of"):
         tx.Denoiser("log").fit(np.ones((2, 2)))
+
+
+def test_random_state_may_be_a_generator_as_in_scikit_learn():
+    denoiser = tx.Denoiser(max_epochs=1, random_state=np.random.RandomState(0))
+    counts = tx.datasets.simulate_table(20, 10).X
+    assert denoiser.fit(counts).model_.settings["seed"] != denoiser.fit(counts).model_.settings["seed"]

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from taxavi._core.errors import InputError
@@ -29,7 +29,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     max_epochs
         As for :meth:`MbVDiT.train`.
     random_state
-        The model's seed.
+        The model's seed. As elsewhere in scikit-learn, ``None`` or a generator draws one for each fit.
 
     Attributes
     ----------
@@ -52,7 +52,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         output: Literal["clr", "denoised", "imputed"] = "denoised",
         *,
         max_epochs: int | None = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.output, self.max_epochs, self.random_state = output, max_epochs, random_state
 
@@ -60,7 +60,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Train on a table of samples by taxa: an array, a sparse matrix or a DataFrame."""
         if self.output not in OUTPUTS:
             raise InputError(f"output must be one of {OUTPUTS}, not {self.output!r}.")
-        self.model_ = MbVDiT(self._as_anndata(X, reset=True), seed=self.random_state)
+        state = self.random_state
+        seed = state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1)
+        self.model_ = MbVDiT(self._as_anndata(X, reset=True), seed=int(seed))
         self.model_.train(self.max_epochs, enable_progress_bar=False)
         return self
 
