@@ -102,7 +102,7 @@ class Job:
                 self.adata.X = self.adata.layers[saved.layer]
             self.adata.layers[saved.layer] = self.adata.X
         if self.options.fine_tune:
-            self.fields = saved.carried_to(self.adata, saved.of(**self.fields)).given()
+            self.fields = saved.carried_to(self.adata, self.fields).given()
             return
         known = saved.given()
         for name, value in self.fields.items():
