@@ -8,11 +8,18 @@ from skbio import TreeNode
 from skbio.stats.composition import tree_basis
 
 from taxavi import InputError
-from taxavi._core.tree import get_tree, ilr_basis, parse_newick, to_newick
+from taxavi._core.tree import get_tree, parse_newick, to_newick
+from taxavi.pp import ilr
 
 
 def table(taxa, tree=None, **var):
     return AnnData(np.ones((1, len(taxa))), var=pd.DataFrame(var, index=list(taxa)), uns={"tree": tree} if tree else {})
+
+
+def ilr_basis(adata):
+    units = AnnData(np.exp(np.eye(adata.n_vars)), var=adata.var, uns=adata.uns)
+    ilr(units)
+    return units.obsm["X_ilr"].T.round(13)
 
 
 def test_cut_tree_keeps_distances_and_depths():
@@ -24,7 +31,7 @@ def test_cut_tree_keeps_distances_and_depths():
 
 def test_basis_equals_scikit_bio_up_to_sign_and_order():
     newick = "((a,(b,c)),(d,e));"
-    ours = ilr_basis(table("edcab", newick)).toarray()
+    ours = ilr_basis(table("edcab", newick))
     theirs = tree_basis(parse_newick(newick))[0].toarray()[:, [4, 3, 2, 0, 1]]
     np.testing.assert_allclose(np.abs(ours @ theirs.T).max(1), 1)
 
@@ -37,16 +44,16 @@ def test_basis_equals_scikit_bio_up_to_sign_and_order():
     ],
 )
 def test_taxonomy_stands_in_for_the_tree(var):
-    basis = ilr_basis(table("abcd", **var)).toarray()
+    basis = ilr_basis(table("abcd", **var))
     assert [tuple(np.flatnonzero(row)) for row in basis] == [(0, 1, 2, 3), (0, 1, 2), (0, 2)]
 
 
 @pytest.mark.parametrize("n", [1, 2, 256])
 def test_polytomy_is_split_evenly_and_orthonormal(n):
     basis = ilr_basis(table([f"t{i}" for i in range(n)]))
-    assert basis.nnz == n * np.log2(n)
-    np.testing.assert_allclose((basis @ basis.T).toarray(), np.eye(n - 1), atol=1e-12)
-    np.testing.assert_allclose(basis.sum(1), 0, atol=1e-12)
+    assert np.count_nonzero(basis) == n * np.log2(n)
+    np.testing.assert_allclose(basis @ basis.T, np.eye(n - 1), atol=1e-10)
+    np.testing.assert_allclose(basis.sum(1), 0, atol=1e-10)
 
 
 def test_names_survive_writing():

@@ -2,7 +2,10 @@
 
 import gc
 import json
+import multiprocessing
+import os
 import random
+import signal
 import subprocess
 import sys
 import weakref
@@ -64,6 +67,24 @@ def test_it_is_an_scvi_model(model, capsys):
     assert (model.summary_stats.n_cells, model.summary_stats.n_vars) == (40, 16)
     model.view_anndata_setup()
     assert "treated" in capsys.readouterr().out
+
+
+def test_what_it_inherits_from_scvi_tools_works(name, cls, model, saved, capsys):
+    normalized = model.get_normalized_expression(study()[3:, ::-1])
+    assert_close(normalized[study().var_names], model.denoise()[3:])
+    assert model.differential_abundance("arm").equals(tx.tl.differential_abundance(model, "arm"))
+    model.deregister_manager()
+    cls.view_setup_args(saved)
+    assert "'arm'" in capsys.readouterr().out
+    assert cls.load_registry(saved)["model_name"] == name
+
+
+def test_an_empty_list_overrides_the_covariates_of_a_setup_or_a_reference(name, cls, model):
+    cls.setup_anndata(adata := study(), **KEYS[name])
+    assert "arm" in repr(cls(adata))
+    assert "arm" not in repr(cls(adata, categorical_covariate_keys=[]))
+    assert "arm" in repr(cls.load_query_data(study(), model))
+    assert "arm" not in repr(cls.load_query_data(study(), model, categorical_covariate_keys=[]))
 
 
 def test_every_way_to_pass_the_data_gives_the_same_model(name, cls, model):
@@ -151,6 +172,22 @@ def test_interrupted_training_leaves_the_model_as_it_was(cls, saved, monkeypatch
     np.testing.assert_array_equal(model.denoise(), before)
 
 
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda stage: next(stage.module.parameters()).data.fill_(torch.nan), "became infinite or NaN"),
+        (lambda _: torch.linalg.cholesky(-torch.eye(2)), "could not be factorised"),
+    ],
+)
+def test_numbers_that_break_down_stop_training_and_reach_no_result(cls, saved, monkeypatch, fail, message):
+    model = cls.load(saved, study())
+    before = model.denoise()
+    monkeypatch.setattr(Runner, "fit", lambda _, stage: stage.name == "readout" and fail(stage))
+    with pytest.raises(tx.TrainingError, match=message):
+        train(model)
+    np.testing.assert_array_equal(model.denoise(), before)
+
+
 def test_a_saved_model_gives_the_same_results_in_a_new_process(name, model, saved, tmp_path):
     study().write_h5ad(tmp_path / "study.h5ad")
     script = (
@@ -192,6 +229,28 @@ def test_a_full_disk_leaves_the_earlier_model_whole(cls, model, saved, monkeypat
     assert len(list(saved.iterdir())) == 2
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("last_file", [".safetensors", ".json"])
+def test_a_kill_during_save_leaves_the_earlier_model_whole(cls, model, saved, last_file):
+    def save_until_killed():
+        replace = Path.replace
+        Path.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if a.suffix == last_file else replace(a, b)
+        torch.set_num_threads(1)  # the parent's worker threads are not there
+        model.save(saved, overwrite=True, keep_samples=False)
+
+    child = multiprocessing.get_context("fork").Process(target=save_until_killed, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == -signal.SIGKILL
+    np.testing.assert_array_equal(cls.load(saved, study()).denoise(), model.denoise())
+
+
+def rename_a_taxon(folder):
+    path = folder / "model.json"
+    path.write_text(path.read_text().replace("taxon_1", "taxon_9", 1))
+
+
 def edit_manifest(**changes):
     def edit(folder):
         path = folder / "model.json"
@@ -207,6 +266,8 @@ def edit_manifest(**changes):
         (lambda folder: (folder / "model.json").write_text('{"format'), "damaged"),
         (lambda folder: next(folder.glob("weights*")).unlink(), "damaged"),
         (lambda folder: next(folder.glob("weights*")).write_bytes(b"cut"), "damaged.*checksum"),
+        (rename_a_taxon, "damaged.*checksum"),
+        (edit_manifest(history=0), "damaged"),
         (edit_manifest(settings={"seed": 0}), "damaged"),
         (edit_manifest(format_version=99), "format version 99.*Upgrade"),
         (edit_manifest(model="SCVI"), "class SCVI"),

@@ -116,6 +116,20 @@ def test_explained_variance_points_at_the_changed_taxa(model, study):
     assert by_arm[is_changed].mean() > 3 * by_arm[~is_changed].mean()
 
 
+def test_a_small_study_keeps_its_intervals():
+    adata = tx.datasets.simulate_series(12, 6, 20)
+    is_later = (adata.obs["subject"].cat.codes < 5) & (adata.obs["time"] > 180)
+    truth, forecast = shares(adata[is_later]), fit(adata[~is_later].copy()).predict(adata.obs[is_later])
+    assert 0.84 < ((forecast.layers["lower"] <= truth) & (truth <= forecast.layers["upper"])).mean() < 0.97
+
+
+def test_ilr_copes_with_a_ladder_of_twenty_thousand_taxa():
+    adata = tx.datasets.simulate_series(4, 3, 20_000)
+    adata.uns["tree"] = "(" * 19_999 + "taxon_1" + "".join(f",{name})" for name in adata.var_names[1:]) + ";"
+    forecast = fit(adata, 1, transform="ilr", refine=False).predict(adata.obs.iloc[:1])
+    assert np.corrcoef(forecast.X[0], shares(adata).mean(0))[0, 1] > 0.5
+
+
 def test_a_covariate_gets_no_credit_for_the_common_curve():
     adata = tx.datasets.simulate_series(16, 6, 20, changed_share=0)
     adata.obs = adata.obs.assign(constant="all", lopsided=adata.obs["subject"].cat.codes < 2)

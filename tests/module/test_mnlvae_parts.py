@@ -10,14 +10,14 @@ from skbio import TreeNode
 from skbio.stats import composition
 
 import taxavi as tx
-from taxavi._core.tree import ilr_basis
+from taxavi._core.tree import get_balances
 from taxavi.gp import AdditiveKernel, Design, Posterior, Predictor
 from taxavi.module.mnlvae._left_out import leave_visits_out
 from taxavi.module.mnlvae._log_ratio import LogRatio
 from taxavi.module.mnlvae._taxon_gp import LOG, Centred, fit_kernel
 from taxavi.module.mnlvae._vae import LongitudinalVAE
-from taxavi.module.mnlvae._visits import ShareTable, mean_shares
-from taxavi.nn import Batch, seeded
+from taxavi.module.mnlvae._visits import ShareTable
+from taxavi.nn import Batch, mean_shares, seeded
 
 NEWICK = "(((c,a),e),(b,d));"
 SHARES = np.random.default_rng(0).dirichlet(np.ones(5), 4)
@@ -26,8 +26,8 @@ SHARES = np.random.default_rng(0).dirichlet(np.ones(5), 4)
 def log_ratio(transform):
     adata = AnnData(SHARES, uns={"tree": NEWICK})
     adata.var_names = list("abcde")
-    result, basis = LogRatio(transform, 5).double(), ilr_basis(adata).tocoo()
-    result.set_basis(*map(torch.tensor, (basis.row, basis.col, basis.data)))
+    result = LogRatio(transform, 5)
+    result.set_balances(get_balances(adata))
     return result
 
 
@@ -68,7 +68,7 @@ def test_reads_are_multinomial_among_the_known_cells():
 def study(adata):
     model = tx.MNLVAE(adata, time_key="time", subject_key="subject")
     visits = model._visits(model.schema.prepare(adata))
-    model.module.kernel.place_knots(visits.design.inputs)
+    model.module.kernel.adapt_to(visits.design.inputs)
     return model.module.kernel, visits
 
 

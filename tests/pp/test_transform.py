@@ -9,7 +9,6 @@ from scipy.spatial.distance import pdist
 from skbio.stats import composition
 
 import taxavi as tx
-from taxavi._core.tree import ilr_basis
 
 COUNTS = arrays(float, array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=7), elements=st.integers(0, 500))
 seeded = settings(derandomize=True, max_examples=30, deadline=None, database=None)
@@ -32,7 +31,6 @@ def test_log_ratios_equal_scikit_bio(counts, form):
     adata = transformed(form(counts), pseudocount=1)
     np.testing.assert_allclose(adata.layers["clr"], composition.clr(counts + 1), atol=1e-9)
     np.testing.assert_allclose(adata.obsm["X_alr"], composition.alr(counts + 1, 1), atol=1e-9)
-    np.testing.assert_allclose(adata.obsm["X_ilr"], composition.ilr(counts + 1, ilr_basis(adata).toarray()), atol=1e-9)
     np.testing.assert_allclose(pdist(adata.obsm["X_ilr"]), pdist(adata.layers["clr"]), atol=1e-9)
 
 

@@ -151,7 +151,7 @@ def test_samples_without_a_label_or_reads_are_named(model, adata, caplog):
         ("group", {"covariates": ["twin"]}, "cannot be told apart"),
         ("group", {"reference": "Control"}, "no group 'Control'"),
         ("group", {"n_draws": 1}, "at least 2"),
-        ("group", {"n_draws": 10**9}, "more than is free"),
+        ("group", {"n_draws": 10**9}, "are free.*lower n_draws"),
     ],
 )
 def test_impossible_comparisons_are_refused(model, adata, key, options, message):

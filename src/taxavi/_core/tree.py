@@ -16,7 +16,6 @@ from taxavi._core import keys
 from taxavi._core.cells import row_blocks
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.memory import check_memory
 from taxavi._core.taxonomy import get_ranks
 
 MAX_TREE_DEPTH = 200_000
@@ -157,16 +156,6 @@ def get_balances(adata: AnnData) -> Balances:
                 pending += [edges[: half + 1], edges[half:]]
     splits.sort(key=lambda split: (split[0], -split[2]))
     return Balances(adata.var_names.get_indexer(tips), *np.array(splits, dtype=np.int64).reshape(-1, 3).T)
-
-
-def ilr_basis(adata: AnnData) -> sparse.csr_array:
-    """Return the orthonormal basis of :func:`get_balances`, ``(n_taxa - 1, n_taxa)``, with columns in ``var`` order."""
-    order, start, middle, stop = balances = get_balances(adata)
-    sides = np.column_stack([middle - start, stop - middle])
-    check_memory((int(sides.sum()),), bytes_per_cell=48, advice="The tree is too deep for an ILR basis. Use the CLR.")
-    values = np.repeat(np.column_stack(balances.weights()).ravel(), sides.ravel())
-    columns = np.concatenate([order[:0], *(order[a:b] for a, b in zip(start, stop, strict=True))])
-    return sparse.csr_array((values, columns, np.r_[0, sides.sum(1).cumsum()]), shape=(len(start), adata.n_vars))
 
 
 def _tip_runs(tree: TreeNode) -> Iterator[tuple[TreeNode, list[int]]]:

@@ -35,7 +35,7 @@ class Cells(NamedTuple):
         """Each sample's fold. It follows from the sample's reads, so it is the same in any company and order."""
         return self.fingerprint % N_FOLDS
 
-    def take(self, rows: Tensor) -> Self:
+    def take(self, rows: Tensor | slice) -> Self:
         """Return some of the samples."""
         arrays = {name: getattr(self, name)[rows] for name in self._fields[:-1]}
         return self._replace(covariates=tuple(values[rows] for values in self.covariates), **arrays)

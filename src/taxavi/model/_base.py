@@ -18,11 +18,11 @@ from taxavi._core.log import logger
 from taxavi._core.names import match_taxa
 from taxavi._core.table import Matrix
 from taxavi.model import _storage
-from taxavi.model._fields import Data, Fields
+from taxavi.model._fields import Data, Fields, with_remembered
 from taxavi.model._schema import Prepared, Schema
 from taxavi.model._scvi import ScviModel
 from taxavi.nn import seeded
-from taxavi.train import Runner
+from taxavi.train import Runner, finite_result
 
 MIN_SAMPLES, MIN_QUERY_SAMPLES = 10, 2
 MIN_MATCHED_TAXA = 2
@@ -42,8 +42,8 @@ class TaxaviModel(ScviModel):
         The networks and fitted statistics. Everything learnt is one of its parameters or buffers, and so is saved.
     """
 
-    def __init__(self, adata: Data, fields: Fields, settings: dict[str, Any]) -> None:
-        schema = Schema.learn(adata, fields.or_remembered(adata, type(self).__name__))
+    def __init__(self, adata: Data, fields: dict[str, Any], settings: dict[str, Any]) -> None:
+        schema = Schema.learn(adata, Fields.of(**with_remembered(fields, adata, type(self).__name__)))
         prepared = schema.prepare(adata)
         _require_samples(type(self).__name__, prepared, MIN_SAMPLES)
         self._assemble(adata, schema, prepared, settings | {"seed": int(settings["seed"])})
@@ -148,7 +148,7 @@ class TaxaviModel(ScviModel):
         before = deepcopy(self.module)
         try:
             self.module.to(runner.device)
-            with seeded(self.settings["seed"]):
+            with seeded(self.settings["seed"]), finite_result(self.module):
                 self._fit(prepared, runner)
         except BaseException:
             self.module = before
@@ -243,7 +243,7 @@ class TaxaviModel(ScviModel):
         if not isinstance(source, cls):
             raise InputError(f"The reference must be a {cls.__name__} or its folder, not {type(source).__name__}.")
         source._require_trained()
-        own = Fields.of(**fields).or_remembered(adata, cls.__name__)
+        own = with_remembered(fields, adata, cls.__name__)
         schema = Schema.learn(adata, source.schema.fields.carried_to(adata, own))
         prepared = schema.prepare(adata)
         _require_samples(cls.__name__, prepared, MIN_QUERY_SAMPLES)

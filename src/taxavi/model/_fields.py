@@ -58,14 +58,9 @@ class Fields:
         """Note these fields in ``uns``. Unlike a registry of objects, this survives copies and keeps nothing alive."""
         data.uns[keys.SETUP] = {**data.uns.get(keys.SETUP, {}), model_name: json.dumps(self.given())}
 
-    def or_remembered(self, data: Data, model_name: str) -> Self:
-        """Fill the fields that are not set from the last setup call on ``data``."""
-        remembered = json.loads(getattr(data, "uns", {}).get(keys.SETUP, {}).get(model_name, "{}"))
-        return self.of(**(remembered | self.given()))
-
-    def carried_to(self, data: Data, own: Self) -> Self:
+    def carried_to(self, data: Data, own: dict[str, Any]) -> Self:
         """Return ``own``, completed with those of these fields that ``data`` has. Time and subject always carry."""
-        base = self.of(**({"modality": self.modality if isinstance(data, MuData) else None} | own.given()))
+        base = self.of(**({"modality": self.modality if isinstance(data, MuData) else None} | own))
         adata = base.counts_of(data)
 
         def exists(field: str, name: str) -> bool:
@@ -81,7 +76,7 @@ class Fields:
                 carried[field] = [name for name in value if exists(field, name)]
             elif exists(field, value):
                 carried[field] = value
-        return self.of(**(carried | base.given()))
+        return self.of(**(carried | own | base.given()))
 
     def counts_of(self, data: Data) -> AnnData:
         """Return the AnnData that holds the microbiome table."""
@@ -101,6 +96,12 @@ class Fields:
         if key not in adata.obs and key in data.obs:
             return data.obs[key].reindex(adata.obs_names)
         return get_column(adata, key)
+
+
+def with_remembered(given: dict[str, Any], data: Data, model_name: str) -> dict[str, Any]:
+    """Fill the fields that are None from the last setup call on ``data``. An empty list stays empty."""
+    remembered = json.loads(getattr(data, "uns", {}).get(keys.SETUP, {}).get(model_name, "{}"))
+    return remembered | {name: value for name, value in given.items() if value is not None}
 
 
 def get_modality(data: Data, name: str) -> AnnData:

@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import psutil
+import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from taxavi import tl
 from taxavi._core.errors import InputError
 from taxavi._core.log import logger
+from taxavi._core.memory import check_memory
 from taxavi._core.table import Matrix, get_matrix
 from taxavi.model._base import TaxaviModel
 from taxavi.model._fields import Data
@@ -25,10 +28,6 @@ class ImputingModel(TaxaviModel):
     @abstractmethod
     def _posteriors(self, prepared: Prepared) -> Iterator[tuple[slice | np.ndarray, Batch, CellPosterior]]:
         """Yield rows of the table, their batch and their posterior, until every row has come once."""
-
-    @abstractmethod
-    def _mean_composition(self) -> Tensor:
-        """Return the prior mean, ``(taxa,)``, which is all that can be said of a sample without reads."""
 
     def _joint_deviations(self, batch: Batch, n_draws: int) -> Tensor | None:
         """Return draws of the levels, ``(draws, samples, taxa)``, whose dependence across taxa ``sample`` follows."""
@@ -123,8 +122,18 @@ class ImputingModel(TaxaviModel):
 
         return self._gather(self._prepare(adata, ignore=ignore), draw, leading=(n_draws,), close=True)
 
+    def get_normalized_expression(self, adata: Data | None = None) -> pd.DataFrame:
+        """Return :meth:`denoise` as a labelled frame, under the name that scvi-tools gives it."""
+        table = self.schema.fields.counts_of(self._data(adata))
+        return pd.DataFrame(self.denoise(adata), table.obs_names, table.var_names)
+
+    def differential_abundance(self, key: str, **options: Any) -> pd.DataFrame:
+        """Call :func:`taxavi.tl.differential_abundance` on this model."""
+        return tl.differential_abundance(self, key, **options)
+
     def _rates(self, posterior: CellPosterior, rates: Tensor) -> Tensor:
-        return torch.where(posterior.has_reads, rates, self._mean_composition())
+        """Give a sample without reads the prior mean, which is all that can be said of it."""
+        return torch.where(posterior.has_reads, rates, self.module.get_buffer("mean_shares"))
 
     @staticmethod
     def _in_table_order(values: Tensor, prepared: Prepared) -> np.ndarray:
@@ -157,10 +166,6 @@ def _summary(values: sparse.csr_array, n_filled: int | None, dropout_rate: float
 
 def allocate(shape: tuple[int, ...]) -> np.ndarray:
     """Return an empty dense result, or refuse one that would not fit in memory."""
-    needed, available = 4 * np.prod(shape, dtype=float), psutil.virtual_memory().available
-    if needed > available:
-        raise InputError(
-            f"The result, of shape {shape}, needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are free. "
-            "Pass subsets of the samples, as in adata[:10_000]: a sample's result does not depend on the others."
-        )
+    advice = "Pass subsets of the samples, as in adata[:10_000]: a sample's result does not depend on the others."
+    check_memory(shape, bytes_per_cell=4, advice=advice)
     return np.empty(shape, dtype=np.float32)

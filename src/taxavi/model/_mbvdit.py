@@ -9,7 +9,7 @@ from torch import Tensor
 
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi.model._fields import Data, Fields
+from taxavi.model._fields import Data
 from taxavi.model._imputation import ImputingModel
 from taxavi.model._schema import Prepared
 from taxavi.module.mbvdit import MbVDiTModule
@@ -75,13 +75,13 @@ class MbVDiT(ImputingModel):
             raise InputError(f"backbone must be 'dit' or 'unet', not {backbone!r}.")
         if min(n_latent, n_hidden, n_blocks) < 1 or n_latent % 2:
             raise InputError("n_latent, n_hidden and n_blocks must be positive, and n_latent even.")
-        fields = Fields.of(
-            layer=layer,
-            batch_key=batch_key,
-            categorical_covariate_keys=categorical_covariate_keys,
-            continuous_covariate_keys=continuous_covariate_keys,
-            depth_key=depth_key,
-        )
+        fields = {
+            "layer": layer,
+            "batch_key": batch_key,
+            "categorical_covariate_keys": categorical_covariate_keys,
+            "continuous_covariate_keys": continuous_covariate_keys,
+            "depth_key": depth_key,
+        }
         sizes = {"n_latent": int(n_latent), "n_hidden": int(n_hidden), "n_blocks": int(n_blocks)}
         super().__init__(adata, fields, {"refine": bool(refine), "backbone": backbone, **sizes, "seed": seed})
 
@@ -139,9 +139,6 @@ class MbVDiT(ImputingModel):
     def _posteriors(self, prepared: Prepared) -> Iterator[tuple[slice, Batch, CellPosterior]]:
         for rows, batch in prepared.samples.to(self.device).batches():
             yield rows, batch, self.module.posterior(batch)
-
-    def _mean_composition(self) -> Tensor:
-        return self.module.mean_composition
 
     def _joint_deviations(self, batch: Batch, n_draws: int) -> Tensor:
         return self.module.decoded_draws(self.module.cells(batch), n_draws, self.settings["seed"]).level

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
-from taxavi._core.tree import ilr_basis
+from taxavi._core.tree import get_balances
 from taxavi.gp import Design
 from taxavi.model import _series_inputs as inputs
 from taxavi.model._covariates import Modality
-from taxavi.model._fields import Data, Fields
+from taxavi.model._fields import Data
 from taxavi.model._imputation import ImputingModel, allocate
 from taxavi.model._schema import Prepared
 from taxavi.model._series_contrast import contrast_table
@@ -97,15 +97,15 @@ class MNLVAE(ImputingModel):
             raise InputError("n_latent and n_hidden must be positive.")
         if not isinstance(kernel, str | None):
             raise InputError(f"kernel must be a formula such as 'time + subject + subject:time', not {kernel!r}.")
-        fields = Fields.of(
-            time_key=time_key,
-            subject_key=subject_key,
-            layer=layer,
-            batch_key=batch_key,
-            categorical_covariate_keys=categorical_covariate_keys,
-            continuous_covariate_keys=continuous_covariate_keys,
-            depth_key=depth_key,
-        )
+        fields = {
+            "time_key": time_key,
+            "subject_key": subject_key,
+            "layer": layer,
+            "batch_key": batch_key,
+            "categorical_covariate_keys": categorical_covariate_keys,
+            "continuous_covariate_keys": continuous_covariate_keys,
+            "depth_key": depth_key,
+        }
         settings = {"kernel": kernel, "transform": transform, "refine": bool(refine)}
         super().__init__(adata, fields, settings | {"n_latent": int(n_latent), "n_hidden": int(n_hidden), "seed": seed})
         self._adopt_data()
@@ -235,8 +235,7 @@ class MNLVAE(ImputingModel):
                 f"{MAX_VISITS_OF_A_SUBJECT:,}. Check subject_key, or split the series into several subjects."
             )
         if self.settings["transform"] == "ilr":
-            basis = ilr_basis(fields.counts_of(data)).tocoo()
-            self.module.vae.log_ratio.set_basis(*map(torch.tensor, (basis.row, basis.col, basis.data)))
+            self.module.vae.log_ratio.set_balances(get_balances(fields.counts_of(data)))
 
     def _fit(self, prepared: Prepared, runner: Runner) -> None:
         visits = self._visits(prepared).usable()
@@ -280,9 +279,6 @@ class MNLVAE(ImputingModel):
         for part, batch in given.samples.subset(empty).batches():
             messages = batch.counts.new_zeros(*batch.counts.shape, N_COUNT_MESSAGES)
             yield empty[part].cpu().numpy(), batch, readout.posterior(messages, batch.counts, batch.known)
-
-    def _mean_composition(self) -> Tensor:
-        return self.module.mean_shares
 
     def _visits(self, prepared: Prepared) -> Visits:
         """Return one visit for each row of a table, on the module's device."""

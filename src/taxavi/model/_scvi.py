@@ -1,6 +1,8 @@
 """The tie to scvi-tools. Every use of its private names is in this file."""
 
 import warnings
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import rich.pretty  # noqa: F401  (scvi-tools' view_anndata_setup uses it without importing it)
@@ -13,6 +15,7 @@ from scvi.model.base import BaseModelClass
 from taxavi.model._covariates import Category, Number
 from taxavi.model._fields import Data
 from taxavi.model._schema import Prepared, Schema
+from taxavi.model._storage import read_model
 
 
 class ScviModel(BaseModelClass):
@@ -31,6 +34,20 @@ class ScviModel(BaseModelClass):
     def get_anndata_manager(self, adata: Data | None = None, required: bool = False) -> AnnDataManager:
         """Return the manager that describes the training data."""
         return self._adata_manager
+
+    def deregister_manager(self, adata: Data | None = None) -> None:
+        """Do nothing: no store holds this model's data."""
+
+    @staticmethod
+    def load_registry(dir_path: str | Path) -> dict[str, Any]:
+        """Return the class name and the setup arguments of a saved model."""
+        manifest, _ = read_model(Path(dir_path))
+        return {"model_name": manifest["model"], "setup_args": manifest["schema"]["fields"]}
+
+    @staticmethod
+    def view_setup_args(dir_path: str | Path) -> None:
+        """Print the setup arguments of a saved model."""
+        AnnDataManager.view_setup_method_args(ScviModel.load_registry(dir_path))
 
     def _validate_anndata(self, adata: Data | None = None, copy_if_view: bool = True) -> Data | None:
         # Tables are checked as they are read, by Schema.prepare.

@@ -22,10 +22,10 @@ def write_model(folder: Path, manifest: dict[str, Any], tensors: dict[str, Tenso
     if (folder / MANIFEST).exists() and not overwrite:
         raise InputError(f"{folder} already holds a model. Pass overwrite=True to replace it.")
     weights = safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()})
-    digest = hashlib.sha256(weights).hexdigest()
+    digest = _checksum(manifest, weights)
     text = json.dumps({"format_version": FORMAT_VERSION, "sha256": digest, **manifest}, indent=1)
 
-    # The weights are named after their content, so replacing the manifest is the one step that switches models.
+    # The weights are named after the checksum, so replacing the manifest is the one step that switches models.
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_path(_weights_path(folder, digest)) as scratch:
         scratch.write_bytes(weights)
@@ -42,23 +42,30 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"{folder} holds no saved model: there is no {MANIFEST} in it.")
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        is_newer = manifest["format_version"] > FORMAT_VERSION
-        weights = b"" if is_newer else _weights_path(folder, manifest["sha256"]).read_bytes()
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"The model in {folder} has format version {manifest['format_version']}, and this taxavi reads up to "
+                f"version {FORMAT_VERSION}. Upgrade taxavi."
+            )
+        weights = _weights_path(folder, manifest["sha256"]).read_bytes()
+        if _checksum(manifest, weights) != manifest["sha256"]:
+            raise damaged(folder, "its files do not match their checksum")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError, FileNotFoundError) as error:
         raise damaged(folder, error) from error
-    if is_newer:
-        raise InputError(
-            f"The model in {folder} has format version {manifest['format_version']}, and this taxavi reads up to "
-            f"version {FORMAT_VERSION}. Upgrade taxavi."
-        )
-    if hashlib.sha256(weights).hexdigest() != manifest["sha256"]:
-        raise damaged(folder, "its weights do not match their checksum")
     return manifest, safetensors.torch.load(weights)
 
 
 def damaged(folder: Path, cause: object) -> InputError:
     """Return the error for a saved model that cannot be read."""
     return InputError(f"The model in {folder} is damaged ({cause}). Copy or save it again.")
+
+
+def _checksum(manifest: dict[str, Any], weights: bytes) -> str:
+    """Cover the description too: a changed taxon name or covariate scale would give wrong results without a sign."""
+    description = json.dumps([manifest["settings"], manifest["schema"]], sort_keys=True)
+    return hashlib.sha256(description.encode() + weights).hexdigest()
 
 
 def _weights_path(folder: Path, digest: str) -> Path:

@@ -3,7 +3,8 @@
 from taxavi.nn._folds import N_FOLDS, FoldLayout, FoldLinear, fingerprint, fold_mlp
 from taxavi.nn._layers import copy_taxa, mlp
 from taxavi.nn._random import noise_by_sample, seeded
-from taxavi.nn._samples import Batch, CovariateShape, Samples, design_matrix
+from taxavi.nn._samples import Batch, CovariateShape, Samples
+from taxavi.nn._shares import mean_shares, whole_depth
 
 __all__ = [
     "N_FOLDS",
@@ -13,10 +14,11 @@ __all__ = [
     "FoldLinear",
     "Samples",
     "copy_taxa",
-    "design_matrix",
     "fingerprint",
     "fold_mlp",
+    "mean_shares",
     "mlp",
     "noise_by_sample",
     "seeded",
+    "whole_depth",
 ]

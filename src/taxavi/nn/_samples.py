@@ -1,6 +1,6 @@
 """A table as tensors: kept sparse, on any device, and made dense a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
@@ -46,12 +46,6 @@ class Batch(NamedTuple):
     known: Tensor
     measured: Tensor
     covariates: tuple[Tensor, ...]
-
-
-def design_matrix(shapes: Sequence[CovariateShape], batch: Batch) -> Tensor:
-    """Return the designs of all covariates side by side, ``(samples, total width)``."""
-    blocks = [shape.design(values) for shape, values in zip(shapes, batch.covariates, strict=True)]
-    return torch.cat([batch.counts[:, :0], *blocks], dim=1)
 
 
 @dataclass(frozen=True)

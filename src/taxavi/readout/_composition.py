@@ -1,6 +1,6 @@
 """The read-out for forecasts: from the messages about a cell to its mean proportion and its quantiles."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from taxavi.readout._network import CellNetwork
 
 WIDTH = 48
+N_NETWORKS = 2  # each learns from its own cells of a batch, and a forecast averages them
 LEVELS = (0.01, 0.05, 0.25, 0.75, 0.95, 0.99)
 # Quantiles of the root of a proportion start at these multiples of the guess.
 START = (0.1, 0.3, 0.7, 1.2, 1.7, 2.2)
@@ -48,17 +49,25 @@ class CompositionReadout(nn.Module):
 
     def __init__(self, n_messages: int) -> None:
         super().__init__()
-        self.network = CellNetwork(n_messages, 1 + len(LEVELS), WIDTH)
+        self.networks = nn.ModuleList(CellNetwork(n_messages, 1 + len(LEVELS), WIDTH) for _ in range(N_NETWORKS))
         self.register_buffer("levels", torch.tensor(LEVELS), persistent=False)
         self.register_buffer("start", torch.tensor(START), persistent=False)
+
+    def standardise(self, messages: Tensor) -> None:
+        """Learn each message's centre and spread from training cells, ``(cells, n_messages)``."""
+        for network in self.networks:
+            cast(CellNetwork, network).standardise(messages)
 
     def forward(self, messages: Tensor) -> tuple[Tensor, Tensor]:
         """Return the log mean, ``(...)``, and the quantiles of the proportion's root, ``(..., levels)``."""
         log_guess = messages[..., :1]
         if self.training:
-            blur = BLUR * self.network.scale * (torch.arange(messages.shape[-1], device=messages.device) >= 2)
-            messages = messages.addcmul(torch.randn_like(messages), blur)
-        corrections = self.network(messages)
+            scale = cast(CellNetwork, self.networks[0]).scale
+            blur = BLUR * scale * (torch.arange(len(scale), device=messages.device) >= 2)
+            parts = messages.addcmul(torch.randn_like(messages), blur).tensor_split(N_NETWORKS)
+            corrections = torch.cat([network(part) for network, part in zip(self.networks, parts, strict=True)])
+        else:
+            corrections = torch.stack([network(messages) for network in self.networks]).mean(0)
         roots = ((log_guess / 2).exp() + ROOT_FLOOR) * (self.start + corrections[..., 1:]) - ROOT_FLOOR / 2
         return (log_guess + corrections[..., :1])[..., 0].clamp(max=1), roots
 

@@ -31,5 +31,5 @@ def draw_rates(posterior: CellPosterior, n_draws: int, seed: int, deviations: Te
         return draws
     # The more reads a cell has, the less its rate follows the other taxa.
     spread = posterior.forecast.level_variance().sqrt() * (1 + posterior.counts).sqrt()
-    ranks = (deviations + spread * torch.from_numpy(noise).to(draws)).argsort(0).argsort(0)
-    return draws.sort(0).values.gather(0, ranks)
+    order = (deviations + spread * torch.from_numpy(noise).to(draws)).argsort(0)
+    return draws.scatter(0, order, draws.sort(0).values)

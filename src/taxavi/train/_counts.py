@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +16,8 @@ MAX_VALIDATION_CELLS = 10_000
 VALIDATION_SHARE = 0.1
 BATCH_SIZE = 512
 EPOCHS = 10
-MIN_STEPS, MAX_STEPS = 400, 1500
-CELLS_FOR_ONE_STEP = 100
+# Steps by the number of non-zero cells. A tiny table is soon learnt by heart.
+STEPS = {1200: 100, 4800: 400, 40_000: 400, 150_000: 1500}
 
 
 def fit_count_readout(
@@ -78,7 +79,7 @@ def _stage(readout: CountReadout, seen: TrainingCells, zeros: TrainingCells, is_
         return readout.loss(*weighted)
 
     n_seen = len(training[0].counts)
-    steps = min(max(MIN_STEPS, n_seen // CELLS_FOR_ONE_STEP), MAX_STEPS)
+    steps = int(np.interp(n_seen, list(STEPS), list(STEPS.values())))
     # On a small table the network would learn to recognise single taxa, and their zeros, by heart.
     learning_rate, weight_decay = 1e-2, 0.3 * (30_000 / max(n_seen, 3000)) ** 0.75
     if is_pretrained:

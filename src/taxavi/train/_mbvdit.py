@@ -5,7 +5,7 @@ from torch import Tensor
 
 from taxavi.messages import SELF_SUFFICIENT, Cells, FactorMessage, select_covariates
 from taxavi.module.mbvdit import MESSAGE_SIZES, MbVDiTModule
-from taxavi.nn import Batch, Samples
+from taxavi.nn import Batch, Samples, mean_shares
 from taxavi.readout import CountReadout
 from taxavi.train._counts import fit_count_readout
 from taxavi.train._mbvdit_stages import LatentStages, given_covariates
@@ -16,6 +16,7 @@ MAX_REMEMBERED_CELLS = 2**25
 MAX_READOUT_SAMPLES = 2048
 MAX_READOUT_CELLS = 2**23
 MIN_CAPACITY = 256
+MAX_TRIAL_SAMPLES = 512  # of a reference, to find out whether it helps
 
 
 def fit_mbvdit(module: MbVDiTModule, samples: Samples, runner: Runner, is_pretrained: bool) -> None:
@@ -41,18 +42,17 @@ def fit_mbvdit(module: MbVDiTModule, samples: Samples, runner: Runner, is_pretra
 def fit_statistics(module: MbVDiTModule, samples: Samples) -> None:
     """Fit all that needs no gradient. A reference's samples join in if they help to predict the study's own."""
     capacity = _capacity(samples, MAX_REMEMBERED, MAX_REMEMBERED_CELLS)
-    own = Cells.of(_at_most(samples, capacity)[:]).distinct()
+    remembered = _at_most(samples, capacity)
+    own = Cells.of(remembered[:]).distinct()
     module.diffusion.conditions.use(select_covariates(own, module.covariates))
     own = pooled = own.with_covariates(module.is_used)
     if len(module.reference):
         theirs = module.reference.recall()
         theirs = theirs.take(torch.randperm(len(theirs.counts), device=samples.device)[: capacity - len(own.counts)])
-        both = own.join(theirs).distinct()
-        pooled = both if _level_error(both, own) < _level_error(own, own) else own
+        if _level_error(own.join(theirs.take(slice(MAX_TRIAL_SAMPLES))).distinct(), own) < _level_error(own, own):
+            pooled = own.join(theirs).distinct()
 
-    shares = own.counts / own.counts.sum(1, keepdim=True)
-    shares = (shares.sum(0) + 0.5 / samples.depth.mean().clamp(min=samples.n_taxa)) / own.known.sum(0).clamp(min=1)
-    module.mean_composition = shares / shares.sum()
+    module.mean_shares = mean_shares(remembered)
     module.vae.centre_on(pooled)
     if module.table_messages is not None:
         module.table_messages.fit(own, pooled)

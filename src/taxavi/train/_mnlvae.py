@@ -12,7 +12,8 @@ from taxavi.messages import Cells
 from taxavi.module.mnlvae import MNLVAEModule, Visits
 from taxavi.module.mnlvae._messages import N_COMMUNITY_TAXA, ForecastMessages
 from taxavi.module.mnlvae._taxon_gp import N_FIT_TAXA, fit_kernel
-from taxavi.module.mnlvae._visits import ShareTable, mean_shares
+from taxavi.module.mnlvae._visits import ShareTable
+from taxavi.nn import mean_shares
 from taxavi.readout import CompositionReadout, ForecastCells
 from taxavi.train._counts import fit_count_readout
 from taxavi.train._runner import Runner
@@ -29,6 +30,10 @@ EPISODE_TAXA = 320
 EPISODE_CELLS = 300_000
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
+FORECAST_EPOCHS = 4
+MIN_FORECAST_STEPS, MAX_FORECAST_STEPS = 48, 1100
+STEPS_PER_VISIT, AMPLE_TAXA, BOLD_STEPS = 2.5, 60, 600
+
 MAX_SUMMARY_CELLS = 2**23
 MAX_COUNT_CELLS = 2**17
 
@@ -40,7 +45,7 @@ def fit_mnlvae(module: MNLVAEModule, visits: Visits, runner: Runner, is_pretrain
     if module.readout is None:
         return
     cells = ForecastCells._make(map(torch.cat, zip(*_episodes(module, visits, held_out), strict=True)))
-    runner.fit(_forecast_stage(module.readout, cells, is_pretrained))
+    runner.fit(_forecast_stage(module.readout, cells, _forecast_steps(visits), is_pretrained))
 
     n_visits = max(128, MAX_COUNT_CELLS // visits.samples.n_taxa)
     is_learner = torch.randperm(len(visits), device=runner.device) < n_visits
@@ -132,21 +137,28 @@ def _episodes(module: MNLVAEModule, visits: Visits, unseen_by_vae: Tensor) -> It
         yield ForecastCells(messages[cells], shares[hidden][cells], weight)
 
 
-def _forecast_stage(readout: CompositionReadout, cells: ForecastCells, is_pretrained: bool) -> Stage:
+def _forecast_steps(visits: Visits) -> int:
+    """Episodes reuse the same few visits of a small study, which longer training would learn by heart."""
+    steps = STEPS_PER_VISIT * len(visits) * min(1, visits.samples.n_taxa / AMPLE_TAXA)
+    return round(min(max(steps, MIN_FORECAST_STEPS), MAX_FORECAST_STEPS))
+
+
+def _forecast_stage(readout: CompositionReadout, cells: ForecastCells, steps: int, is_pretrained: bool) -> Stage:
     cells = cells._replace(weight=cells.weight * len(cells.weight))
     if not is_pretrained:
-        readout.network.standardise(cells.messages)
+        readout.standardise(cells.messages)
     usual_error = cells.squared_error() + 1e-6
+    maturity = min(1.0, steps / BOLD_STEPS) ** 2  # a larger study bears larger steps and less decay
     return Stage(
         name="forecast",
         module=readout,
         loss=lambda units: readout.loss(cells.take(units), usual_error),
         n_units=len(cells.shares),
         batch_size=2048,
-        epochs=4,
-        steps_per_epoch=175,
-        learning_rate=0.012 / (3 if is_pretrained else 1),
-        weight_decay=0.2,
+        epochs=FORECAST_EPOCHS,
+        steps_per_epoch=steps // FORECAST_EPOCHS,
+        learning_rate=(0.012 + 0.013 * maturity) / (3 if is_pretrained else 1),
+        weight_decay=0.2 - 0.15 * maturity,
     )
 
 

@@ -15,6 +15,7 @@ from taxavi._core.errors import TrainingError
 from taxavi.nn import seeded
 
 WARMUP_SHARE = 0.05
+ADVICE = "Look for extreme values in the table and the covariates."
 
 
 @dataclass
@@ -131,6 +132,6 @@ class StagePlan(LightningModule):
         if not math.isfinite(mean):
             raise TrainingError(
                 f"The {self.stage.name} loss became {mean} in epoch {self.current_epoch + 1}, so training stopped. "
-                "Look for extreme values in the table and the covariates."
+                + ADVICE
             )
         return mean

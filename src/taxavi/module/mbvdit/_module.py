@@ -21,7 +21,7 @@ MIN_EXPECTED_ZEROS = 3.0
 class MbVDiTModule(nn.Module):
     """The VAE, its latent diffusion and, if ``refine``, the other messages and the read-out that joins them all."""
 
-    mean_composition: Tensor  # (taxa,)
+    mean_shares: Tensor  # (taxa,)
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class MbVDiTModule(nn.Module):
         self.table_messages = TableMessages(covariates) if refine else None
         self.reference = Memory()
         self.readout = CountReadout(sum(MESSAGE_SIZES.values()) if refine else MESSAGE_SIZES["guess"], refine)
-        self.register_buffer("mean_composition", torch.zeros(n_taxa))
+        self.register_buffer("mean_shares", torch.zeros(n_taxa))
 
     @property
     def is_used(self) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from taxavi.gp import AdditiveKernel, Posterior
 from taxavi.module.mnlvae._taxon_gp import Centred, on_scales
-from taxavi.module.mnlvae._visits import CELLS_PER_CHUNK, ShareTable, Visits, whole_depth
-from taxavi.nn import Batch
+from taxavi.module.mnlvae._visits import CELLS_PER_CHUNK, ShareTable, Visits
+from taxavi.nn import Batch, whole_depth
 
 CELLS_PER_BATCH = 2**17
 

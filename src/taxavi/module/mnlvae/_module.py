@@ -12,8 +12,8 @@ from taxavi.module.mnlvae._log_ratio import Transform
 from taxavi.module.mnlvae._messages import N_COMMUNITY_TAXA, N_MESSAGES, ForecastMessages
 from taxavi.module.mnlvae._taxon_gp import LOG, LOG_FLOOR, N_SCALES, PRESENCE, PROPORTION, ROOT, Centred, on_scales
 from taxavi.module.mnlvae._vae import LongitudinalVAE
-from taxavi.module.mnlvae._visits import ShareTable, Visits, VisitStore, whole_depth
-from taxavi.nn import Batch
+from taxavi.module.mnlvae._visits import ShareTable, Visits, VisitStore
+from taxavi.nn import Batch, whole_depth
 from taxavi.readout import CompositionReadout, CountReadout
 
 LATENT_KNOTS = 12

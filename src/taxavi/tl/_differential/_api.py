@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import psutil
 from anndata import AnnData
 
 from taxavi._core import keys
 from taxavi._core.cells import get_dense
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
+from taxavi._core.memory import check_memory
 from taxavi.tl._differential._compare import compare
 from taxavi.tl._differential._depth import match_depths
 from taxavi.tl._differential._design import Design, likely_subjects
@@ -92,12 +92,8 @@ def differential_abundance(
     if n_draws < 2:
         raise InputError(f"n_draws must be at least 2, not {n_draws}.")
     prepared = model._prepare(adata)
-    needed = np.prod(prepared.adata.shape, dtype=float) * (BYTES_PER_CELL + 4 * n_draws)
-    if needed > psutil.virtual_memory().available:
-        raise InputError(
-            f"Testing {prepared.adata.n_vars:,} taxa with {n_draws:,} draws needs {needed / 1e9:,.1f} GB, which is "
-            "more than is free. Leave out rare taxa with taxavi.pp.filter_taxa(), or lower n_draws."
-        )
+    advice = "Leave out rare taxa with taxavi.pp.filter_taxa(), or lower n_draws."
+    check_memory(prepared.adata.shape, bytes_per_cell=BYTES_PER_CELL + 4 * n_draws, advice=advice)
     reads = get_dense(prepared.adata, model.schema.fields.layer) / prepared.unit[:, None]
     options = reference, covariates, subject_key, independent, adjust_for_batch
     rows, design = read_design(model, adata, key, (reads > 0).any(1), *options)
@@ -146,7 +142,7 @@ def read_design(
     covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
     if adjust_for_batch:
         technical = dict.fromkeys([fields.batch_key, fields.counts_of(data).uns.get(keys.COHORT_KEY)])
-        covariates += [name for name in technical if name not in (None, key, *covariates)]
+        covariates += [name for name in technical if name and name not in (key, *covariates)]
     if covariates:
         logger.info(f"Adjusting for {examples(covariates, 20)}.")
 

@@ -61,8 +61,8 @@ class Design:
         if rank < np.linalg.matrix_rank(adjusted) + tested.shape[1] or rank >= len(label):
             raise InputError(
                 f"The effect of {label.name!r} cannot be told apart from that of {examples(c.name for c in covariates)}"
-                f" in these {len(label):,} samples. Leave out that covariate. If it is the batch, no test can say which "
-                "of the two matters; adjust_for_batch=False puts it all down to the label."
+                f" in these {len(label):,} samples. Leave out that covariate. If it is the batch, no test can say "
+                "which of the two matters; adjust_for_batch=False puts it all down to the label."
             )
         return design
 
