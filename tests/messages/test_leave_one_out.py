@@ -13,7 +13,9 @@ from taxavi.nn import Batch, CovariateShape, seeded
 def cells_of(counts, *covariates):
     counts = torch.as_tensor(counts).float()
     known = torch.ones_like(counts).bool()
-    return Cells.of(Batch(counts, known, known, tuple(torch.as_tensor(c).float()[:, None] for c in covariates)))
+    return Cells.of(
+        Batch(counts, known, known, tuple(torch.tensor(np.asarray(c)).float()[:, None] for c in covariates))
+    )
 
 
 def test_factor_formula_equals_conditioning_a_dense_gaussian():

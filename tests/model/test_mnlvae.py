@@ -116,11 +116,14 @@ def test_explained_variance_points_at_the_changed_taxa(model, study):
     assert by_arm[is_changed].mean() > 3 * by_arm[~is_changed].mean()
 
 
-def test_a_small_study_keeps_its_intervals():
-    adata = tx.datasets.simulate_series(12, 6, 20)
-    is_later = (adata.obs["subject"].cat.codes < 5) & (adata.obs["time"] > 180)
-    truth, forecast = shares(adata[is_later]), fit(adata[~is_later].copy()).predict(adata.obs[is_later])
-    assert 0.84 < ((forecast.layers["lower"] <= truth) & (truth <= forecast.layers["upper"])).mean() < 0.97
+def test_small_studies_keep_their_intervals():
+    is_inside = []
+    for seed in range(4):  # five subjects are too few to judge by
+        adata = tx.datasets.simulate_series(12, 6, 20, seed=seed)
+        is_later = (adata.obs["subject"].cat.codes < 5) & (adata.obs["time"] > 180)
+        truth, bounds = shares(adata[is_later]), fit(adata[~is_later].copy()).predict(adata.obs[is_later]).layers
+        is_inside.append((bounds["lower"] <= truth) & (truth <= bounds["upper"]))
+    assert 0.85 < np.mean(is_inside) < 0.95
 
 
 def test_ilr_copes_with_a_ladder_of_twenty_thousand_taxa():

@@ -60,7 +60,7 @@ def test_reads_are_multinomial_among_the_known_cells():
     )
     trace.compute_log_prob()
     for row, cells in enumerate(known):
-        chances = vae.decode(latent)[row, cells].detach().double().softmax(0) * (1 - 1e-12)
+        chances = vae.decode(latent)[row, cells].detach().double().softmax(0)
         expected = stats.multinomial.logpmf(counts[row, cells].tolist(), counts[row].sum().item(), chances.tolist())
         assert trace.nodes["reads"]["log_prob"][row].item() == pytest.approx(expected, abs=1e-3)
 

@@ -7,6 +7,7 @@ from scipy import stats
 
 from taxavi.readout._draws import draw_rates
 from taxavi.readout._posterior import CellForecast, CellPosterior
+from taxavi.readout._rare import estimate_rare_odds
 
 WEIGHTS, MEANS, SHAPES = np.array([0.5, 0.5]), np.array([0.6, 9.0]), np.array([1.5, 3.0])
 PRESENT, DROPOUT = 0.6, 0.25
@@ -53,6 +54,20 @@ def test_probabilities_match_the_process(posterior, process):
     expected_presence = [(deeper > 0)[counts == 0].mean(), 1, (deeper > 0).mean()]
     np.testing.assert_allclose(posterior.presence[0], expected_presence, atol=0.003)
     np.testing.assert_allclose(posterior.dropout[0], [(complete > 0)[counts == 0].mean(), 0, 0], atol=0.003)
+
+
+def test_the_tables_tail_scales_the_odds_of_a_rare_taxon():
+    counts, known = torch.tensor([[0.0, 2]]), torch.ones(1, 2, dtype=torch.bool)
+    plain, raised = (
+        CellPosterior(forecast(2), counts, known, torch.tensor(0.0), odds).presence[0] for odds in (1, 1.5)
+    )
+    assert (raised.logit() - plain.logit())[0].exp() == pytest.approx(1.5, rel=1e-3)
+
+
+def test_a_log_series_needs_no_correction_and_a_threshold_lowers_the_odds():
+    counts = torch.tensor(stats.logser.rvs(0.999, size=100_000, random_state=0)).float()
+    assert estimate_rare_odds(counts) == pytest.approx(1, abs=0.05)
+    assert estimate_rare_odds(counts[counts > 1]) < 0.5
 
 
 def test_mean_rates_match_the_process(posterior, process):

@@ -262,7 +262,7 @@ class MNLVAE(ImputingModel):
             self._fit_statistics(self._visits(prepared).usable(), is_new=True)
         module.vae.inherit(theirs.vae, positions)
         module.readout, module.count_readout = deepcopy((theirs.readout, theirs.count_readout))
-        module.count_readout.dropout_rate.zero_()
+        module.count_readout.forget_table()
         module.to(module.mean_shares.device)
 
     def _forget_samples(self, module: MNLVAEModule) -> None:

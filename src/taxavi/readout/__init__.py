@@ -5,6 +5,7 @@ from taxavi.readout._counts import CountReadout, TrainingCells
 from taxavi.readout._draws import draw_rates
 from taxavi.readout._dropout import estimate_dropout_rate
 from taxavi.readout._posterior import CellPosterior
+from taxavi.readout._rare import estimate_rare_odds
 
 __all__ = [
     "CellPosterior",
@@ -14,4 +15,5 @@ __all__ = [
     "TrainingCells",
     "draw_rates",
     "estimate_dropout_rate",
+    "estimate_rare_odds",
 ]

@@ -39,11 +39,18 @@ class CountReadout(nn.Module):
     """
 
     dropout_rate: Tensor
+    rare_odds: Tensor
 
     def __init__(self, n_messages: int, refine: bool = True) -> None:
         super().__init__()
         self.network = CellNetwork(n_messages, N_OUTPUTS, WIDTH) if refine else None
         self.register_buffer("dropout_rate", torch.zeros(()))
+        self.register_buffer("rare_odds", torch.ones(()))
+
+    def forget_table(self) -> None:
+        """Drop what was estimated for one table as a whole, so that the network can serve another."""
+        self.dropout_rate.zero_()
+        self.rare_odds.fill_(1)
 
     def forward(self, messages: Tensor) -> CellForecast:
         """Forecast cells from their messages, ``(..., n_messages)``."""
@@ -57,7 +64,7 @@ class CountReadout(nn.Module):
 
     def posterior(self, messages: Tensor, counts: Tensor, known: Tensor) -> CellPosterior:
         """Combine the forecast of a batch, ``(samples, taxa, n_messages)``, with what was read."""
-        return CellPosterior(self(messages), counts, known, self.dropout_rate)
+        return CellPosterior(self(messages), counts, known, self.dropout_rate, self.rare_odds)
 
     def loss(self, seen: TrainingCells, zeros: TrainingCells) -> Tensor:
         """Return the loss of presence on all cells, plus those of the level and the count on the non-zero ones."""

@@ -56,8 +56,11 @@ class CellForecast(NamedTuple):
 class CellPosterior:
     """What is true of each cell of a batch. All results are ``(samples, taxa)``, and in reads."""
 
-    def __init__(self, forecast: CellForecast, counts: Tensor, known: Tensor, dropout_rate: Tensor) -> None:
-        self.forecast, self.counts, self.known, self.dropout_rate = forecast, counts, known, dropout_rate
+    def __init__(
+        self, forecast: CellForecast, counts: Tensor, known: Tensor, dropout_rate: Tensor, rare_odds: Tensor | float = 1
+    ) -> None:
+        self.forecast, self.counts, self.known = forecast, counts, known
+        self.dropout_rate, self._rare_odds = dropout_rate, rare_odds
         self.is_seen = counts > 0
         self.has_reads = self.is_seen.any(1, keepdim=True)
 
@@ -83,7 +86,10 @@ class CellPosterior:
     def presence(self) -> Tensor:
         """The chance that the taxon was lost, or would be found at ``DEEPER`` times the depth."""
         found = -(-self.forecast.shape * ((DEEPER - 1) * self._updated_scale).log1p()).expm1()
-        chance = (self._lost + (self._too_rare * found).sum(0)).clamp(max=1)
+        rare = (self._too_rare * found).sum(0)
+        rest = (1 - self._lost - rare).clamp(min=0)
+        rare = (rare + rest) * rare * self._rare_odds / (rare * self._rare_odds + rest + 1e-30)
+        chance = (self._lost + rare).clamp(max=1)
         return torch.where(self.is_seen, 1.0, chance * self.has_reads)
 
     def fill(self, threshold: float) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from taxavi.nn import Batch, Samples
-from taxavi.readout import CountReadout, TrainingCells, estimate_dropout_rate
+from taxavi.readout import CountReadout, TrainingCells, estimate_dropout_rate, estimate_rare_odds
 from taxavi.train._runner import Runner
 from taxavi.train._stage import Stage
 
@@ -27,7 +27,7 @@ def fit_count_readout(
     runner: Runner,
     is_pretrained: bool = False,
 ) -> None:
-    """Train the read-out, and estimate the table's dropout rate.
+    """Train the read-out, and estimate the table's dropout rate and its tail of rare taxa.
 
     Parameters
     ----------
@@ -44,6 +44,7 @@ def fit_count_readout(
             readout.network.standardise(torch.cat([seen.messages[:20_000], zeros.messages[:20_000]]))
         runner.fit(_stage(readout, seen, zeros, is_pretrained))
     readout.dropout_rate = estimate_dropout_rate(readout, seen, zeros)
+    readout.rare_odds = estimate_rare_odds(seen.counts)
 
 
 @torch.no_grad()

@@ -121,7 +121,7 @@ class MbVDiTModule(nn.Module):
         self.readout.load_state_dict(reference.readout.state_dict())
         # Until they are trained, the networks know nothing of this study's covariates, nor of its dropout.
         self.is_used.zero_()
-        self.readout.dropout_rate.zero_()
+        self.readout.forget_table()
 
     def inherit_samples(self, reference: Self, positions: Tensor) -> None:
         """Take over the samples that a reference remembers. Our taxa that it lacks are missing in them."""

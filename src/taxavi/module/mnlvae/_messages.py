@@ -11,7 +11,9 @@ MESSAGE_SIZES = {
     "population": 4,
     "taxon_gp": 14,
     "subject": 11,
+    "history": 4,
     "persistence": 4,
+    "blooms": 2,
     "community": 3,
     "latent": 1,
 }
@@ -83,6 +85,9 @@ class ForecastMessages:
         usual = _log(own[-1], 1e-4)
         beside = self.predictor.combine(self._beside, values[ROOT, None]) + mean[ROOT]
         scatter = self._recent_scatter(values[ROOT] - trend[ROOT])
+        proportion, presence = values[[PROPORTION, PRESENCE]] + mean[[PROPORTION, PRESENCE]]
+        history = torch.stack([proportion, presence, proportion.square()])
+        usual_share, usual_presence, usual_square = self.predictor.combine(self._all, history)
         messages = [
             *(log_guess, guess.sqrt()),
             *(against_guess(part[scale], scale) for part in smoothed for scale in (PROPORTION, ROOT)),
@@ -93,7 +98,12 @@ class ForecastMessages:
             # The visits on either side, and how much the subject scatters, say little about a distant visit.
             *(against_guess(beside, ROOT) * self.nearness),
             *(spread * self.nearness.amax(0) for spread in (against_guess(scatter), self._scatter)),
+            *((_log(usual_share) - log_guess) * self._has_visits, usual_presence),
+            *(_log(usual_square.sqrt()) - _log(usual_share), (1 + self._n_visits).rsqrt()),
             *self._persistence(values[ROOT : LOG + 1] - trend[ROOT : LOG + 1]),
+            # A taxon that blooms now and then has a mean far above its typical share.
+            _log(mean[PROPORTION] / (mean[PRESENCE] + 0.5 / len(shares))) - log_guess,
+            _log(history[-1].mean(0).sqrt()) - _log(mean[PROPORTION]),
             *(against_guess(by_community[scale], scale) for scale in (PROPORTION, ROOT)),
             by_community[LOG] - forecast[LOG],
             against_guess(latent).nan_to_num(),
@@ -101,10 +111,14 @@ class ForecastMessages:
         return torch.stack([message.expand_as(guess) for message in messages]).movedim(0, -1)
 
     def _link_own_visits(self, known: Design, wanted: Design) -> None:
-        """Weight the subject's own visits by how near they are, and note the nearest on either side."""
+        """Weight the subject's own visits alike and by how near they are, and note the nearest on either side."""
         memory = self.posterior.kernel.subject_memory[ROOT]
-        self._recent, self._beside, self.nearness = [], [], memory.new_zeros(2, len(wanted), 1)
+        self._all, self._recent, self._beside = [], [], []
+        self.nearness, self._n_visits = memory.new_zeros(2, len(wanted), 1), memory.new_zeros(len(wanted), 1)
         for link in self.predictor.links:
+            is_visit = (link.known >= 0)[:, None].expand(-1, link.wanted.shape[1], -1).float()
+            self._all.append(link._replace(weights=(is_visit / is_visit.sum(-1, keepdim=True))[None]))
+            self._n_visits[link.wanted[link.wanted >= 0], 0] = is_visit.sum(-1)[link.wanted >= 0]
             gap = (wanted.time[link.wanted][:, :, None] - known.time[link.known][:, None]) / memory
             closeness = (-gap.abs()).masked_fill((link.known < 0)[:, None], -torch.inf)
             weights = closeness.softmax(-1)
@@ -114,7 +128,7 @@ class ForecastMessages:
             is_nearest = (sides == nearest[..., None]).float()
             self._beside.append(link._replace(weights=is_nearest / is_nearest.sum(-1, keepdim=True)))
             self.nearness[:, link.wanted[link.wanted >= 0], 0] = nearest.exp()[:, link.wanted >= 0]
-        self._has_visits = torch.isin(wanted.subject, known.subject)[:, None]
+        self._has_visits = self._n_visits > 0
 
     def _bin_times(self, known: Design, wanted: Design) -> None:
         """Prepare kernel averages over time, which unlike a Gaussian process never go below zero."""
