@@ -33,6 +33,7 @@ SEEDS = {
         "taxonomy_id\trank\tlineage\tcount\tsample\n0\t\t\t1\ta\n11\tspecies\tG;x\t4\ta\n",
         "# Pathway\ta\nUNMAPPED\t1\nP1\t4\nP1|g__X\t3\n",
         "label\tGroup\tnumOtus\tOtu1\tOtu2\nunique\ta\t2\t4\t3\n0.03\ta\t1\t7\n",
+        "#Compressed Format:\n#1,a\t2,b\nRepresentative_Sequence\ttotal\ta\tb\nx\t5\t2,5\ny\t3\t1,1\t2,2\n",
         '{"rows": [{"id": "x", "metadata": {"taxonomy": ["k__B"]}}], "columns": [{"id": "a", "metadata": null}], '
         '"matrix_type": "sparse", "matrix_element_type": "int", "shape": [1, 1], "data": [[0, 0, 5]]}',
     ],

@@ -183,3 +183,25 @@ def test_no_file_of_a_folder_is_skipped(save, tmp_path, name, text, message):
     save(text, name)
     with pytest.raises(tx.InputError, match=message):
         tx.read(tmp_path)
+
+
+COMPRESSED = (
+    "#Compressed Format: groupIndex,abundance. For example 1,6 is 6 reads in A.\n#1,A\t2,B\t3,C\t\n"
+    "Representative_Sequence\ttotal\tA\tB\tC\nx\t1\t3,1\ny\t260\t1,250\t2,4\t3,6\nz\t7\t2,7\n"
+)
+
+
+def test_a_compressed_count_table_equals_the_plain_one(save):
+    plain = "Representative_Sequence\ttotal\tA\tB\tC\nx\t1\t0\t0\t1\ny\t260\t250\t4\t6\nz\t7\t0\t7\t0\n"
+    assert tx.read(save(COMPRESSED)).to_df().equals(tx.read(save(plain)).to_df())
+
+
+@pytest.mark.parametrize("damaged", ["1,25\t", "4,250\t", "1.25\t", ""])
+def test_a_damaged_compressed_count_table_names_the_line(save, damaged):
+    with pytest.raises(tx.InputError, match="Line 5 must hold a total"):
+        tx.read(save(COMPRESSED.replace("1,250\t", damaged)))
+
+
+def test_a_kraken_row_without_a_count_is_not_taken_for_a_title(save):
+    with pytest.raises(tx.InputError, match="Line 1"):
+        tx.read(save(kraken(("Genus a", 10, 4), ("Genus b", 11, 6)).replace("1\t5\t5", "1\t\t5")))

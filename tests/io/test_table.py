@@ -118,10 +118,6 @@ def test_empty_cells_are_missing_and_not_zero(save, caplog):
         ("otu,a,b\nx,1,2\ny,3,4\nTotal,9,9\n", "'Total' is named like a total"),
         ("otu,a,b\n" + "".join(f"x{i},1,\ny{i},,2\n" for i in range(5)), "Fill them with 0 or with NA"),
         ('{"rows": [{"id": "x"}], "columns": [{"id": "a"}], "matrix_type": "dense", "data": []}', "lacks rows"),
-        (
-            "#Compressed Format: groupIndex,abundance\n#1,A\nRepresentative_Sequence\ttotal\tA\nx\t5\t1,5\n",
-            "count.seqs",
-        ),
         ("OTU1,1,2\nOTU2,3,4\n", "not a header"),
         ("Escherichia coli,1\nBlautia obeum,3\n", "not a header"),
         ("taxon,rank,s1\nBlautia,genus,3\nBlautia obeum,species,3\n", "several ranks"),

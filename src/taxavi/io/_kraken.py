@@ -29,9 +29,11 @@ _KRAKEN_HEADERS: dict[tuple[str, ...], tuple[str, str]] = {
 
 def is_kraken(grid: Grid) -> bool:
     """Recognise a report of Kraken 1 or 2, Centrifuge or Bracken, which has no header, or one of its kin that has."""
-    header = grid.header
-    is_headless = len(header) in (6, 8) and _KRAKEN_CODE.fullmatch(header[-3]) and header[-2].isdigit()
-    return bool(is_headless) or tuple(map(plain, header[1:3])) in _KRAKEN_HEADERS
+    return _is_report_row(grid.header) or tuple(map(plain, grid.header[1:3])) in _KRAKEN_HEADERS
+
+
+def _is_report_row(cells: list[str]) -> bool:
+    return bool(len(cells) in (6, 8) and _KRAKEN_CODE.fullmatch(cells[-3]) and cells[-2].isdigit())
 
 
 def read_kraken(grid: Grid, request: Request) -> AnnData:
@@ -43,6 +45,8 @@ def read_kraken(grid: Grid, request: Request) -> AnnData:
         code_column, taxid_column = _find(grid, *headings)
     else:
         grid, code_column, taxid_column = grid.without_header(), width - 3, width - 2
+    if skipped := [row[0] for row in grid.above if _is_report_row(grid.cells(row))]:
+        raise InputError(f"{grid.place(skipped[0])} is a row of the report, but lacks a number.")
     grid.check_widths(width)
     taxids, names = grid.ids(taxid_column), grid.column(width - 1, strip=False)
     ranks = [RANK_OF_CODE.get(code, "") for code in grid.column(code_column)]

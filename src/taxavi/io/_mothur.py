@@ -3,6 +3,7 @@
 import re
 
 from anndata import AnnData
+from scipy import sparse
 
 from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
@@ -13,13 +14,42 @@ from taxavi.io._grid import Grid
 from taxavi.io._headings import plain
 from taxavi.io._numbers import read_numbers
 
+_GROUP_AND_READS = re.compile(r"([0-9]{1,9}),([0-9]{1,15})")
+
 
 def is_mothur(grid: Grid) -> bool:
-    """Recognise mothur's ``.shared`` and ``.relabund`` files."""
-    return bool(re.fullmatch("label group num(otus|asvs)", " ".join(map(plain, grid.header[:3]))))
+    """Recognise mothur's ``.shared`` and ``.relabund`` files, and its compressed count table."""
+    is_shared = re.fullmatch("label group num(otus|asvs)", " ".join(map(plain, grid.header[:3])))
+    return bool(is_shared) or _is_compressed(grid)
 
 
 def read_mothur(grid: Grid, request: Request) -> AnnData:
+    """Read either kind of table."""
+    return _read_compressed(grid) if _is_compressed(grid) else _read_shared(grid, request)
+
+
+def _is_compressed(grid: Grid) -> bool:
+    return any(line.casefold().startswith("#compressed format") for _, line in grid.above)
+
+
+def _read_compressed(grid: Grid) -> AnnData:
+    """Each row holds a sequence, its total, and ``sample number,reads`` for each sample that has it."""
+    samples = column_ids(grid, range(2, len(grid.header)))
+    table = sparse.lil_array((len(grid.rows), len(samples)))
+    for index, row in enumerate(grid.rows):
+        cells = list(filter(None, grid.cells(row)[1:]))
+        reads = {int(pair[1]) - 1: int(pair[2]) for pair in map(_GROUP_AND_READS.fullmatch, cells) if pair}
+        is_whole = len(reads) == len(cells) - 1 and cells[0] == str(sum(reads.values()))
+        if not (is_whole and all(0 <= sample < len(samples) for sample in reads)):
+            raise InputError(
+                f"{grid.place(row[0])} must hold a total, and pairs of a sample's number and its reads that add up to "
+                "it, such as 1,6. Was the file cut short, or changed by a spreadsheet?"
+            )
+        table[index, list(reads)] = list(reads.values())
+    return assemble(table.tocsr().T, samples, make_var({}, grid.ids()))
+
+
+def _read_shared(grid: Grid, request: Request) -> AnnData:
     """Read the first distance label, or the one that ``rank`` names."""
     labels = grid.column(0)
     distinct = list(dict.fromkeys(labels))

@@ -105,10 +105,6 @@ def _check_is_table(grid: Grid) -> None:
         has_header_above = any(2 * sum(map(bool, grid.cells(row))) > len(grid.header) for row in grid.above[:-1])
         if is_row or has_header_above or len(headings) == 1:
             raise InputError(f"{grid.place(grid.above[-1][0])} is data, not a header. Add one that names every column.")
-    if any(line.startswith("#Compressed Format") for _, line in grid.above):
-        raise InputError(
-            "This is mothur's compressed count table. Read the .shared file, or expand it with count.seqs(compress=f)."
-        )
     if list(map(plain, headings)) == ["size", "taxonomy"]:
         raise InputError("This is mothur's taxonomy. Read the .shared file, and pass this one as taxonomy=.")
     for index, name in enumerate(grid.header):
