@@ -10,7 +10,7 @@ from anndata import AnnData
 
 def load(name: str, min_prevalence: float = 0.05) -> AnnData:
     """Return a cohort's dense counts and ``obs``, without its rare taxa. Exit, saying so, if it is not there."""
-    folder = _folder(name)
+    folder = folder_of(name)
     counts, obs = (
         pd.read_csv(folder / file, sep="\t", index_col="sample", dtype={"sample": str, "subject": str})
         for file in ("counts.tsv.gz", "obs.tsv")
@@ -21,10 +21,11 @@ def load(name: str, min_prevalence: float = 0.05) -> AnnData:
 
 def load_metabolites(name: str) -> AnnData:
     """Return a cohort's second modality."""
-    return AnnData(pd.read_csv(_folder(name) / "metabolites.tsv.gz", sep="\t", index_col=0))
+    return AnnData(pd.read_csv(folder_of(name) / "metabolites.tsv.gz", sep="\t", index_col=0))
 
 
-def _folder(name: str) -> Path:
+def folder_of(name: str) -> Path:
+    """Return a cohort's folder. Exit, saying so, if it is not there."""
     folder = Path(os.environ.get("TAXAVI_SHARED", "../shared")) / "data" / name
     if not folder.is_dir():
         print(f"Skipped: there is no {folder}. Set TAXAVI_SHARED to the folder that holds the cohorts.")

@@ -12,7 +12,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import scanpy as sc
-from _cohorts import _folder
+from _cohorts import folder_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
@@ -24,7 +24,7 @@ import taxavi as tx
 KNOWN_GENERA = {"Fusobacterium", "Parvimonas", "Peptostreptococcus", "Porphyromonas"}
 QUIET = {"enable_progress_bar": False}
 
-source = _folder("crc_five_cohorts")
+source = folder_of("crc_five_cohorts")
 out = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp())
 out.mkdir(exist_ok=True)
 

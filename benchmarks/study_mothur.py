@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _cohorts import _folder
+from _cohorts import folder_of
 
-source = _folder("../formats/mothur").resolve()
+source = folder_of("../formats/mothur").resolve()
 out = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp())
 out.mkdir(exist_ok=True)
 shared, metadata = source / "final.opti_mcc.shared", source / "metadata.csv"

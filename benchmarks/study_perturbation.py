@@ -11,7 +11,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from _cohorts import _folder
+from _cohorts import folder_of
 
 import taxavi as tx
 
@@ -20,7 +20,7 @@ TREATMENTS = {"diet": (21.5, 28.5), "vancomycin": (35.5, 42.5), "gentamicin": (5
 KEYS = {"time_key": "time", "subject_key": "subject"}
 SETTINGS = KEYS | {"categorical_covariate_keys": ["treatment"]}
 
-source = _folder("mouse_perturbation")
+source = folder_of("mouse_perturbation")
 out = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp())
 out.mkdir(exist_ok=True)
 

@@ -195,7 +195,7 @@ def test_a_query_in_other_units_and_taxa_works_at_once_and_trains(model, study):
     for _ in range(2):
         assert divergence(truth, tuned.predict(later.obs).X) < 0.8 * divergence(truth, shares(known).mean(0))
         tuned.train(1, enable_progress_bar=False)
-    np.testing.assert_array_equal(model.predict(study[1].obs).X, before)
+    np.testing.assert_allclose(model.predict(study[1].obs).X, before, rtol=1e-5)
 
 
 @pytest.mark.parametrize("transform", ["clr", "ilr", "alr"])

@@ -6,27 +6,24 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
 from mudata import MuData
 from torch import Tensor, nn
 
-from taxavi._core.errors import InputError, NotTrainedError, examples
+from taxavi._core.errors import InputError, NotTrainedError
 from taxavi._core.log import logger
-from taxavi._core.names import match_taxa
 from taxavi._core.table import Matrix
 from taxavi.model import _storage
 from taxavi.model._fields import Data, Fields, with_remembered
+from taxavi.model._reference import match_reference
 from taxavi.model._schema import Prepared, Schema
 from taxavi.model._scvi import ScviModel
 from taxavi.nn import seeded
 from taxavi.train import Runner, finite_result
 
 MIN_SAMPLES, MIN_QUERY_SAMPLES = 10, 2
-MIN_MATCHED_TAXA = 2
-MIN_MATCHED_READS = 0.01
 
 
 class TaxaviModel(ScviModel):
@@ -214,7 +211,7 @@ class TaxaviModel(ScviModel):
         try:
             schema = Schema.from_json(manifest["schema"])
             model._assemble(None, schema, None, manifest["settings"])
-            _load_tensors(model.module, tensors)
+            _storage.load_tensors(model.module, tensors)
             history = {key: pd.DataFrame({key: row}).rename_axis("epoch") for key, row in manifest["history"].items()}
         except (KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise _storage.damaged(folder, repr(error)) from error
@@ -247,7 +244,7 @@ class TaxaviModel(ScviModel):
         schema = Schema.learn(adata, source.schema.fields.carried_to(adata, own))
         prepared = schema.prepare(adata)
         _require_samples(cls.__name__, prepared, MIN_QUERY_SAMPLES)
-        positions = _match_reference(prepared, source.schema.taxa)
+        positions = match_reference(prepared, source.schema.taxa)
         model = cls.__new__(cls)
         model._assemble(adata, schema, prepared, deepcopy(source.settings))
         with seeded(model.settings["seed"]), torch.no_grad():
@@ -286,27 +283,3 @@ def _require_samples(model_name: str, prepared: Prepared, least: int) -> None:
             f"Too few samples or taxa: {model_name} needs at least {least} samples with reads and 2 taxa, "
             f"and the table has {n_samples} and {n_taxa}."
         )
-
-
-def _load_tensors(module: nn.Module, tensors: dict[str, Tensor]) -> None:
-    # Buffers hold fitted statistics, whose shapes an untrained module cannot know.
-    for name in dict(module.named_buffers()).keys() & tensors.keys():
-        owner, _, attribute = name.rpartition(".")
-        setattr(module.get_submodule(owner), attribute, tensors[name].clone())
-    module.load_state_dict(tensors)
-
-
-def _match_reference(prepared: Prepared, reference_taxa: list[str]) -> np.ndarray:
-    taxa = prepared.adata.var_names
-    positions = match_taxa(taxa, pd.Index(reference_taxa))
-    is_matched = positions >= 0
-    reads = prepared.samples.reads.nan_to_num().numpy()
-    share = reads[is_matched[prepared.samples.columns.numpy()]].sum() / max(reads.sum(), 1)
-    summary = f"{is_matched.sum():,} of {len(taxa):,} taxa match the reference, with {share:.1%} of the reads"
-    if is_matched.sum() < MIN_MATCHED_TAXA or share < MIN_MATCHED_READS:
-        raise InputError(
-            f"Only {summary}. The new table has {examples(taxa[~is_matched])}; the reference has "
-            f"{examples(reference_taxa)}. Name the taxa alike, for example with taxavi.pp.collapse()."
-        )
-    logger.info(f"{summary}.")
-    return positions

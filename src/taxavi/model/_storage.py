@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from taxavi._core.errors import InputError
 from taxavi._core.files import atomic_path
@@ -55,6 +55,15 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except (ValueError, KeyError, TypeError, RecursionError, FileNotFoundError) as error:
         raise damaged(folder, error) from error
     return manifest, safetensors.torch.load(weights)
+
+
+def load_tensors(module: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Put saved tensors into an untrained module."""
+    # Buffers hold fitted statistics, whose shapes an untrained module cannot know.
+    for name in dict(module.named_buffers()).keys() & tensors.keys():
+        owner, _, attribute = name.rpartition(".")
+        setattr(module.get_submodule(owner), attribute, tensors[name].clone())
+    module.load_state_dict(tensors)
 
 
 def damaged(folder: Path, cause: object) -> InputError:
