@@ -25,6 +25,8 @@ def is_mothur(grid: Grid) -> bool:
 
 def read_mothur(grid: Grid, request: Request) -> AnnData:
     """Read either kind of table."""
+    if not grid.rows:
+        raise InputError("The file has a header, but no rows.")
     return _read_compressed(grid) if _is_compressed(grid) else _read_shared(grid, request)
 
 
@@ -53,8 +55,8 @@ def _read_shared(grid: Grid, request: Request) -> AnnData:
     """Read the first distance label, or the one that ``rank`` names."""
     labels = grid.column(0)
     distinct = list(dict.fromkeys(labels))
-    if not labels or len(grid.header) < 4:
-        raise InputError("The file has no rows of OTUs.")
+    if len(grid.header) < 4:
+        raise InputError("The file has no columns of OTUs.")
     label = request.rank or distinct[0]
     if label not in distinct:
         raise InputError(f"There is no label {label!r}. For mothur, rank= takes one of {examples(distinct, 20)}.")
