@@ -142,7 +142,7 @@ def main() -> None:
     """Print one table for each cohort and scenario."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohorts", nargs="*", default=COHORTS)
-    default = [*NULLS, "lowered", "raised-shallow-label", "lowered-shallow"]
+    default = [*NULLS, "raised", "lowered", "raised-shallow-label", "lowered-shallow"]
     parser.add_argument("--scenarios", nargs="+", choices=[*NULLS, *PLANTED], default=default)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
