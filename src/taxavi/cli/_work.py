@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 import taxavi as tx
-from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 from taxavi._core.files import atomic_path
 from taxavi._core.log import logger
@@ -32,14 +31,14 @@ def write_table(options: Options, compute: Callable[[Any], Matrix]) -> None:
 
 def write_differences(options: Options, group: str, reference: str | None, independent: bool) -> None:
     """Write the test of each taxon, smallest p-value first."""
-    from taxavi.tl._differential._design import likely_subjects
+    from taxavi.tl._differential._design import batch_columns, likely_subjects
 
     # The test adjusts for the covariates. Its draws ignore them, so the model has no use for them.
     job = Job(replace(options, covariate=None), TEXT_SUFFIXES)
     if group in (*(options.covariate or ()), options.batch):
         raise InputError(f"{group!r} is the label, so the test cannot also adjust for it.")
-    technical = job.fields.get("batch_key"), job.adata.uns.get(keys.COHORT_KEY)
-    covariates = [name for name in dict.fromkeys([*technical, *(options.covariate or ())]) if name not in (None, group)]
+    batches = batch_columns(job.adata, job.fields.get("batch_key"), group)
+    covariates = list(dict.fromkeys([*batches, *(options.covariate or ())]))
     subject_key = job.fields.get("subject_key")
     level = None if reference is None else find_value(job.column(group), reference)
     _check_design(job, group, level, covariates, subject_key)

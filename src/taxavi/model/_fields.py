@@ -60,7 +60,8 @@ class Fields:
 
     def carried_to(self, data: Data, own: dict[str, Any]) -> Self:
         """Return ``own``, completed with those of these fields that ``data`` has. Time and subject always carry."""
-        base = self.of(**({"modality": self.modality if isinstance(data, MuData) else None} | own))
+        own = {"modality": self.modality if isinstance(data, MuData) else None} | own
+        base = self.of(**own)
         adata = base.counts_of(data)
 
         def exists(field: str, name: str) -> bool:
@@ -76,7 +77,7 @@ class Fields:
                 carried[field] = [name for name in value if exists(field, name)]
             elif exists(field, value):
                 carried[field] = value
-        return self.of(**(carried | own | base.given()))
+        return self.of(**(carried | own))
 
     def counts_of(self, data: Data) -> AnnData:
         """Return the AnnData that holds the microbiome table."""

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from taxavi._core import keys
 from taxavi._core.cells import get_dense
 from taxavi._core.errors import InputError, examples
 from taxavi._core.log import logger
 from taxavi._core.memory import check_memory
 from taxavi.tl._differential._compare import compare
 from taxavi.tl._differential._depth import match_depths
-from taxavi.tl._differential._design import Design, likely_subjects
+from taxavi.tl._differential._design import Design, batch_columns, likely_subjects
 from taxavi.tl._differential._scores import pool
 
 if TYPE_CHECKING:
@@ -141,8 +140,8 @@ def read_design(
         logger.warning(f"Left out of the test, for lack of reads or of {key!r}: {examples(label.index[~rows])}.")
     covariates = [covariates] if isinstance(covariates, str) else list(covariates or ())
     if adjust_for_batch:
-        technical = dict.fromkeys([fields.batch_key, fields.counts_of(data).uns.get(keys.COHORT_KEY)])
-        covariates += [name for name in technical if name and name not in (key, *covariates)]
+        batches = batch_columns(fields.counts_of(data), fields.batch_key, key)
+        covariates += [name for name in batches if name not in covariates]
     if covariates:
         logger.info(f"Adjusting for {examples(covariates, 20)}.")
 

@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from taxavi._core import keys
 from taxavi._core.errors import InputError, examples
 
 CONTROL_NAMES = ("control", "controls", "ctrl", "healthy", "placebo", "untreated", "none", "baseline", "before", "pre")
@@ -90,6 +92,11 @@ class Design:
 def is_number(column: pd.Series) -> bool:
     """Say whether a column is a measurement. Numbers with only two values are groups."""
     return is_numeric_dtype(column) and not is_bool_dtype(column) and column.nunique() > 2
+
+
+def batch_columns(adata: AnnData, batch_key: str | None, label_key: str) -> list[str]:
+    """Return the columns that name a batch or a cohort, unless that is what is tested."""
+    return [name for name in dict.fromkeys([batch_key, adata.uns.get(keys.COHORT_KEY)]) if name and name != label_key]
 
 
 def likely_subjects(obs: pd.DataFrame, label: pd.Series) -> list[str]:
